@@ -3,7 +3,7 @@
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.worker import Replayer
 
-from strop.workers.worker import WORKFLOWS, workflow_runner
+from strop.workflows.catalog import WORKFLOWS, workflow_runner
 
 
 async def histories_of(temporal, agent):

@@ -15,7 +15,6 @@ from typing import Any
 import psutil
 from temporalio.client import Client
 from temporalio.worker import Worker
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from strop import connections
 from strop.activities.conduct import Conduct
@@ -30,19 +29,10 @@ from strop.home import Home
 from strop.sandbox import isolation
 from strop.sandbox.scratch import remove
 from strop.steps.site import Site
-from strop.workflows.agent import AgentWorkflow
-from strop.workflows.cycle import CheckWorkflow, CycleWorkflow, ErrandWorkflow, TrialWorkflow
-from strop.workflows.doctor import DoctorWorkflow
-from strop.workflows.talking import IntrospectWorkflow, TellWorkflow
+from strop.workers import archivist
+from strop.workflows.catalog import WORKFLOWS, workflow_runner
 
-WORKFLOWS = [AgentWorkflow, CycleWorkflow, TrialWorkflow, ErrandWorkflow, CheckWorkflow, DoctorWorkflow]
-WORKFLOWS += [TellWorkflow, IntrospectWorkflow]
 TRIALS_AT_ONCE = 16
-
-
-def workflow_runner() -> SandboxedWorkflowRunner:
-    """Strop's modules hold no state, so importing them afresh for every run would only cost time."""
-    return SandboxedWorkflowRunner(SandboxRestrictions.default.with_passthrough_modules("strop"))
 
 
 def _activities(*groups: object) -> list[Callable[..., Any]]:
@@ -98,7 +88,7 @@ async def serve() -> None:
     scratch = _own_scratch(Home.current())
     first, second = workers(client, Site(pool, scratch))
     try:
-        async with first, second:
+        async with archivist.archiving(client, pool), first, second:
             connections.log.info("The worker is ready.")
             await stop.wait()
     finally:

@@ -168,6 +168,34 @@ class Api:
     def log(self, agent: str, after: int | None = None, limit: int | None = None) -> Json:
         return self._get(_path(agent, "/log"), after=after, limit=limit)
 
+    def runs(self, agent: str, **filters: Json) -> Json:
+        return self._get(_path(agent, "/runs"), **filters)
+
+    def run(self, agent: str, run: str) -> Json:
+        return self._get(_path(agent, "/run"), id=run)
+
+    def feedback(self, agent: str, **filters: Json) -> Json:
+        return self._get(_path(agent, "/feedback"), **filters)
+
+    def cases(self, agent: str, **filters: Json) -> Json:
+        return self._get(_path(agent, "/cases"), **filters)
+
+    def add_case(self, agent: str, **case: Json) -> Json:
+        return self._post(_path(agent, "/cases"), case)
+
+    def change_case(self, agent: str, case: str, **changes: Json) -> Json:
+        return self._send("PATCH", _path(agent, f"/cases/{quote(case, safe='')}"), json=changes)
+
+    def histories(self, agent: str, **filters: Json) -> Json:
+        return self._get(_path(agent, "/histories"), **filters)
+
+    def history(self, agent: str, run_id: str) -> Json:
+        return self._get(_path(agent, f"/histories/{quote(run_id, safe='')}"))
+
+    def sign_in_link(self, page: str = "/") -> str:
+        """An address that signs one browser in to the dashboard, as this token's holder."""
+        return self.url + str(self._post("/v1/sign-ins", {"page": page})["path"])
+
     def _get(self, path: str, **query: Json) -> Json:
         return self._send("GET", path, params={name: value for name, value in query.items() if value is not None})
 

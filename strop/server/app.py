@@ -12,11 +12,43 @@ from temporalio.service import RPCError
 import strop
 from strop.core.values import storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
-from strop.server import control, exports, health, intake, otlp, reading, routing, talking, tokens, watching
+from strop.server import (
+    browsing,
+    control,
+    explaining,
+    exports,
+    health,
+    histories,
+    intake,
+    metrics,
+    otlp,
+    reading,
+    routing,
+    talking,
+    tokens,
+    watching,
+)
 from strop.server.context import Services
 from strop.server.limits import BodyLimit
 from strop.store.database import UNREACHABLE
 
+# `control` comes last, since its last route takes any action.
+_ROUTES = (
+    intake,
+    otlp,
+    watching,
+    exports,
+    reading,
+    browsing,
+    histories,
+    explaining,
+    routing,
+    talking,
+    tokens,
+    health,
+    metrics,
+    control,
+)
 _STATUS = (
     (NotFoundError, 404),
     (RefusedError, 409),
@@ -30,8 +62,7 @@ def create(services: Services) -> FastAPI:
     app = FastAPI(title="Strop", version=strop.__version__, docs_url=None, redoc_url=None)
     app.state.services = services
     app.add_middleware(BodyLimit)
-    # `control` comes last, since its last route takes any action.
-    for routes in (intake, otlp, watching, exports, reading, routing, talking, tokens, health, control):
+    for routes in _ROUTES:
         app.include_router(routes.router)
     known = (StropError, HTTPException, RequestValidationError, RPCError, ClientDisconnect, *UNREACHABLE)
     for kind in (*known, Exception):

@@ -43,7 +43,7 @@ log = logging.getLogger("strop")
 
 class Conductor:
     def __init__(self, client: Client, pool: Pool) -> None:
-        self._client = client
+        self.client = client
         self._pool = pool
         self._outbox_filled = asyncio.Event()
 
@@ -70,7 +70,7 @@ class Conductor:
         await asyncio.gather(*(self._wake(ref) for ref in refs))
 
     async def _wake(self, ref: m.Ref) -> None:
-        await self._client.start_workflow(
+        await self.client.start_workflow(
             AGENT_WORKFLOW, id=ref.workflow_id, task_queue=m.TASK_QUEUE, start_signal="wake"
         )
 
@@ -83,7 +83,7 @@ class Conductor:
         )
         try:
             async with asyncio.timeout(UPDATE_PATIENCE):
-                answer: m.Answer = await self._client.execute_update_with_start_workflow(
+                answer: m.Answer = await self.client.execute_update_with_start_workflow(
                     type(request).__name__.lower(),
                     request,
                     start_workflow_operation=start,
@@ -111,7 +111,7 @@ class Conductor:
     ) -> Result:
         """Run a workflow of its own for one request, and wait for it. `failed` opens the error's message."""
         try:
-            result: Result = await self._client.execute_workflow(
+            result: Result = await self.client.execute_workflow(
                 workflow,
                 order,
                 id=f"{order.ref.workflow_id}/{job}/{uuid.uuid4().hex}",
@@ -145,7 +145,7 @@ class Conductor:
     async def _query(self, ref: m.Ref, *, start: bool = True) -> lifecycle.Status:
         try:
             async with asyncio.timeout(QUERY_PATIENCE.total_seconds()):
-                status: lifecycle.Status = await self._client.get_workflow_handle(ref.workflow_id).query(
+                status: lifecycle.Status = await self.client.get_workflow_handle(ref.workflow_id).query(
                     "state", result_type=lifecycle.Status, reject_condition=QueryRejectCondition.NOT_OPEN
                 )
         except (RPCError, WorkflowQueryRejectedError) as error:
@@ -160,7 +160,7 @@ class Conductor:
         shown = "This status comes from the records."
         try:
             async with asyncio.timeout(QUERY_PATIENCE.total_seconds()):
-                described = await self._client.get_workflow_handle(ref.workflow_id).describe()
+                described = await self.client.get_workflow_handle(ref.workflow_id).describe()
         except (RPCError, TimeoutError):
             return f"Temporal does not answer. {shown}"
         if described.raw_description.pending_workflow_task.attempt > 1 or isinstance(error, WorkflowQueryFailedError):
@@ -169,7 +169,7 @@ class Conductor:
 
     async def isolation(self, seconds: float) -> Isolation:
         async with asyncio.timeout(seconds):
-            found: Isolation = await self._client.execute_workflow(
+            found: Isolation = await self.client.execute_workflow(
                 "DoctorWorkflow",
                 id=f"strop-doctor/{uuid.uuid4().hex}",
                 task_queue=m.TASK_QUEUE,
@@ -180,11 +180,11 @@ class Conductor:
 
     async def has_worker(self) -> bool:
         request = DescribeTaskQueueRequest(
-            namespace=self._client.namespace,
+            namespace=self.client.namespace,
             task_queue=TaskQueue(name=m.TASK_QUEUE),
             task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
         )
-        described = await self._client.workflow_service.describe_task_queue(request, timeout=QUERY_PATIENCE)
+        described = await self.client.workflow_service.describe_task_queue(request, timeout=QUERY_PATIENCE)
         return bool(described.pollers)
 
 
