@@ -75,6 +75,7 @@ def environment(home: Home, plan: Plan) -> dict[str, str]:
             variables[name] = str(Path(value).absolute())  # The processes run in another directory.
     if plan.temporal:
         variables = temporal.pointed_at(plan.temporal, variables)
+        variables["STROP_TEMPORAL_UI"] = f"http://{ports.HOST}:{plan.temporal_ui}"
     if plan.postgres:
         variables = postgres.without_settings(variables)
         variables["STROP_DATABASE_URL"] = postgres.url(home, plan.postgres)

@@ -1,4 +1,4 @@
-"""`strop up` and `strop down`."""
+"""`strop up`, `strop down` and `strop dashboard`."""
 
 import signal
 import time
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from strop.cli.common import connect
 from strop.cli.output import JsonFlag, emit, note, working
 from strop.errors import StropError
 from strop.home import Home
@@ -30,6 +31,7 @@ def up(
 
     Example: strop up --detach
     """
+    from strop.client.api import Api
     from strop.workers import embedded, logs
 
     home = Home.current()
@@ -39,7 +41,10 @@ def up(
         addresses = embedded.up(home, port, tied=not detach)
     following = not detach and not addresses.already_running
     try:
-        emit(as_json, {**asdict(addresses), "home": str(home.path)}, _describe(home, addresses, following))
+        with Api.of_home(home) as api:
+            link = api.sign_in_link()
+        shown = {**asdict(addresses), "dashboard": link, "home": str(home.path)}
+        emit(as_json, shown, _describe(home, addresses, link, following))
         if following:
             _follow(home, worker_log)
     except KeyboardInterrupt:
@@ -63,9 +68,30 @@ def down(as_json: JsonFlag = False) -> None:
     emit(as_json, {"stopped": stopped}, "Strop has stopped." if stopped else "Strop was not running.")
 
 
-def _describe(home: Home, addresses: "Addresses", following: bool) -> str:
+def dashboard(
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Default: the list of agents.")] = None,
+    show: Annotated[bool, typer.Option("--open", help="Open it in your browser.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Print a link that signs one browser in to the dashboard. It works once, within a day.
+
+    Example: strop dashboard --open
+    """
+    with connect() as api:
+        status = agent and api.status(agent)
+        link = api.sign_in_link(f"/w/{status['workspace']}/{status['agent']}" if status else "/")
+    emit(as_json, {"dashboard": link}, link)
+    if show:
+        import webbrowser
+
+        if not webbrowser.open(link):
+            note("No browser was found. Open the link yourself.")
+
+
+def _describe(home: Home, addresses: "Addresses", link: str, following: bool) -> str:
     lines = [
         "Strop is already running." if addresses.already_running else "Strop is running.",
+        f"  Dashboard    {link}",
         f"  API          {addresses.url}",
         f"  Temporal     {addresses.temporal_address}",
         *([f"  Temporal UI  {addresses.temporal_ui}"] if addresses.temporal_ui else []),

@@ -4,7 +4,7 @@ import logging
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from temporalio.service import RPCError
@@ -15,6 +15,7 @@ from strop.errors import InputError, NotFoundError, RefusedError, StropError, To
 from strop.server import (
     browsing,
     control,
+    dashboard,
     explaining,
     exports,
     health,
@@ -64,6 +65,7 @@ def create(services: Services) -> FastAPI:
     app.add_middleware(BodyLimit)
     for routes in _ROUTES:
         app.include_router(routes.router)
+    dashboard.install(app)
     known = (StropError, HTTPException, RequestValidationError, RPCError, ClientDisconnect, *UNREACHABLE)
     for kind in (*known, Exception):
         app.add_exception_handler(kind, _as_response)
@@ -82,8 +84,10 @@ def create(services: Services) -> FastAPI:
     return app
 
 
-async def _as_response(_: Request, error: Exception) -> JSONResponse:
+async def _as_response(request: Request, error: Exception) -> Response:
     status, message = _explain(error)
+    if dashboard.wants_a_page(request):
+        return dashboard.error_page(request, status, storable(message))
     headers = error.headers if isinstance(error, HTTPException) else None
     return JSONResponse({"error": storable(message)}, status, headers)
 

@@ -1,7 +1,7 @@
 """What every route is handed: the servers, and who asks about which agent."""
 
 import hmac
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -18,6 +18,7 @@ from strop.server.conductor import Conductor
 from strop.server.watcher import Watcher
 from strop.store import agents, tokens
 from strop.store.database import Pool
+from strop.store.sign_ins import Claim
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Caller:
     workspace: str
     name: str
     token: tokens.Token | None  # None for the owner
+    token_hash: str
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,23 @@ async def _caller(
     strop_workspace: Annotated[str | None, Header(description="Default: the token's own, or else `default`.")] = None,
     strop_user: Annotated[str, Header(description="Percent-encoded. Named in the log.")] = "the owner",
 ) -> Caller:
-    services: Services = request.app.state.services
+    if claim := getattr(request.state, "claim", None):  # a page has read the browser's cookie
+        return await admit(request, replace(claim, workspace=request.path_params.get("workspace", claim.workspace)))
+    name = clip("".join(filter(str.isprintable, unquote(strop_user))), 100)
     secret = credentials.credentials if credentials else ""
-    if not hmac.compare_digest(secret.encode(), services.token.encode()):
-        token = _admitted(request, await tokens.find(services.pool, secret), strop_workspace)
-        return Caller(services.pool, services.conductor, token.workspace, f"the agent {token.agent}", token)
-    workspace = "default" if strop_workspace is None else strop_workspace
+    return await admit(request, Claim(tokens.hashed(secret), strop_workspace, name))
+
+
+async def admit(request: Request, claim: Claim) -> Caller:
+    services: Services = request.app.state.services
+    if not hmac.compare_digest(claim.token, tokens.hashed(services.token)):
+        token = _admitted(request, await tokens.find(services.pool, claim.token), claim.workspace)
+        name = f"the agent {token.agent}"
+        return Caller(services.pool, services.conductor, token.workspace, name, token, claim.token)
+    workspace = "default" if claim.workspace is None else claim.workspace
     if not NAME.fullmatch(workspace):
         raise InputError(f"A workspace's name {NAME_RULE}")
-    name = "".join(filter(str.isprintable, unquote(strop_user)))
-    return Caller(services.pool, services.conductor, workspace, clip(name, 100), None)
+    return Caller(services.pool, services.conductor, workspace, claim.name, None, claim.token)
 
 
 def _admitted(request: Request, token: tokens.Token | None, workspace: str | None) -> tokens.Token:

@@ -28,9 +28,9 @@ class Token(BaseModel):
     revoked_at: datetime | None
 
 
-def _hash(secret: str) -> str:
+def hashed(secret: str) -> str:
     """A secret is 256 random bits, so a slow or salted hash would add nothing."""
-    return hashlib.sha256(secret.encode()).hexdigest()
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 async def issue(db: Db, ref: Ref, role: Role, label: str, by: str) -> tuple[Token, str]:
@@ -43,7 +43,7 @@ async def issue(db: Db, ref: Ref, role: Role, label: str, by: str) -> tuple[Toke
         """,
         *key(ref),
         secrets.token_hex(6),
-        _hash(secret),
+        hashed(secret),
         role,
         label,
         by,
@@ -52,10 +52,8 @@ async def issue(db: Db, ref: Ref, role: Role, label: str, by: str) -> tuple[Toke
     return Token(**row), secret
 
 
-async def find(db: Db, secret: str) -> Token | None:
-    if not secret.startswith(PREFIX):
-        return None
-    row = await db.fetchrow(f"select {_SHOWN} from tokens where hash = $1 and revoked_at is null", _hash(secret))
+async def find(db: Db, secrets_hash: str) -> Token | None:
+    row = await db.fetchrow(f"select {_SHOWN} from tokens where hash = $1 and revoked_at is null", secrets_hash)
     return Token(**row) if row else None
 
 

@@ -1,0 +1,29 @@
+"""The dashboard: pages rendered on the server, which ask the API's own functions and so keep its rules."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.responses import RedirectResponse, Response
+from fastapi.staticfiles import StaticFiles
+
+from strop.server.dashboard import pages
+
+
+def install(app: FastAPI) -> None:
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for found in pkgutil.iter_modules(__path__):
+        if router := getattr(importlib.import_module(f"{__name__}.{found.name}"), "router", None):
+            app.include_router(router)
+
+
+def wants_a_page(request: Request) -> bool:
+    return "text/html" in request.headers.get("accept", "") and not request.url.path.startswith("/v1/")
+
+
+def error_page(request: Request, status: int, message: str) -> Response:
+    if status == 401 and request.method == "GET":
+        here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
+        return RedirectResponse(pages.link("/login", page=here), 303)
+    return pages.render(request, "error.html", None, status_code=status, status=status, message=message)

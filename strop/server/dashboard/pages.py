@@ -1,0 +1,132 @@
+"""What every page shares: who may ask, the templates, and the way back after an action."""
+
+import os
+from datetime import UTC, datetime
+from urllib.parse import quote, unquote, urlencode, urlsplit
+
+import jinja2
+from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
+
+import strop
+from strop.core.values import Json, as_text, clip, counted, storable
+from strop.server.context import Caller, Subject
+from strop.store import sign_ins
+
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
+
+
+def page_router() -> APIRouter:
+    """For pages under one workspace. A path goes on as "" or "/{agent}/runs"."""
+    return APIRouter(prefix="/w/{workspace}", dependencies=[Depends(signed_in)], include_in_schema=False)
+
+
+def cookie_name(request: Request, what: str = "sign_in") -> str:
+    """Browsers share cookies among the ports of a host, and two homes may run on one."""
+    return f"strop_{what}_{request.url.port or 0}"
+
+
+async def same_origin(request: Request) -> None:
+    """Browsers set these two headers themselves, so another site's page cannot act for the user."""
+    if request.method in ("GET", "HEAD"):
+        return
+    site, origin = request.headers.get("sec-fetch-site"), request.headers.get("origin", "")
+    if not (site == "same-origin" if site else origin.partition("://")[2] == request.url.netloc):
+        raise HTTPException(403, "This action came from another site, so it was refused. Use the dashboard's buttons.")
+
+
+async def signed_in(request: Request) -> None:
+    """A cookie opens pages only. The API's routes never read it."""
+    if cookie := request.cookies.get(cookie_name(request)):
+        await same_origin(request)
+        request.state.claim = await sign_ins.find(request.app.state.services.pool, cookie)
+    if not getattr(request.state, "claim", None) and "authorization" not in request.headers:
+        raise HTTPException(401, "You are signed out. Sign in again in another tab, and then try this once more.")
+
+
+def base(caller: Caller) -> str:
+    """The address of the caller's list of agents, or of the agent that the request is about."""
+    return f"/w/{caller.workspace}" + (f"/{caller.ref.agent}" if isinstance(caller, Subject) else "")
+
+
+def link(path: str, **query: Json) -> str:
+    """Parameters that are None, false or empty are left out."""
+    kept = {name: value for name, value in query.items() if value is not None and value is not False and value != ""}
+    return f"{path}?{urlencode(kept, errors='replace')}" if kept else path
+
+
+def temporal_link(caller: Caller, workflow_id: str) -> str | None:
+    """A workflow's page in Temporal's own UI, if its address is known."""
+    ui = os.environ.get("STROP_TEMPORAL_UI", "").rstrip("/")
+    if urlsplit(ui).scheme not in ("http", "https"):
+        return None
+    return f"{ui}/namespaces/{quote(caller.conductor.client.namespace)}/workflows/{quote(workflow_id, safe='')}"
+
+
+def render(
+    request: Request, template: str, caller: Caller | None, *, status_code: int = 200, **values: Json
+) -> Response:
+    """Templates also get `base`, `workspace`, `agent` (a name, or None) and `caller`."""
+    said = cookie_name(request, "said")
+    refreshing = "strop-refresh" in request.headers
+    shared = {
+        "request": request,
+        "caller": caller,
+        "base": base(caller) if caller else "",
+        "workspace": caller and caller.workspace,
+        "agent": caller.ref.agent if isinstance(caller, Subject) else None,
+        "said": "" if refreshing else unquote(request.cookies.get(said, "")),
+    }
+    text = templates.get_template(template).render(shared | values)
+    response = HTMLResponse(storable(text), status_code, HEADERS)
+    if shared["said"]:
+        response.delete_cookie(said)
+    return response
+
+
+def done(request: Request, address: str, message: str = "") -> Response:
+    """End an action: go to the address, and say there what has happened."""
+    scripted = "application/json" in request.headers.get("accept", "")
+    response = JSONResponse({"go": address}) if scripted else RedirectResponse(address, 303)
+    if message:
+        said = quote(clip(message, 300), errors="replace")
+        response.set_cookie(cookie_name(request, "said"), said, max_age=60, httponly=True, samesite="strict")
+    return response
+
+
+def ago(time: datetime) -> str:
+    seconds = (datetime.now(UTC) - time).total_seconds()
+    for unit, length in _UNITS:
+        if abs(seconds) >= length:
+            span = counted(int(abs(seconds) // length), unit)
+            return f"{span} ago" if seconds > 0 else f"in {span}"
+    return "just now" if seconds > -1 else "in under a minute"
+
+
+templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("strop.server.dashboard"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals |= {"link": link, "temporal_link": temporal_link, "release": strop.__version__}
+templates.filters |= {
+    "ago": ago,
+    "clip": clip,
+    "counted": counted,
+    "text": as_text,
+    "number": "{:,}".format,
+    "percent": "{:.0%}".format,
+    "utc": lambda time: time.astimezone(UTC).strftime("%Y-%m-%d %H:%M:%S UTC"),
+}

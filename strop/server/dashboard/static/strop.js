@@ -1,0 +1,92 @@
+// Pages work without this. It adds live updates, and sends forms so that an error loses nothing typed.
+
+const BETWEEN_REFRESHES = 1500;
+const shown = new Map(); // each live region's id, and what the server last sent for it
+
+const liveRegions = (page) => [...page.querySelectorAll("[id][data-live]")];
+
+function inUse(region) {
+  const selection = getSelection();
+  const typed = (field) => field.type !== "hidden" && field.value !== field.defaultValue;
+  return (
+    region.querySelector("form[aria-busy], form [role=alert], details[open] form") ||
+    [...region.querySelectorAll("input:not([type=checkbox], [type=radio]), textarea")].some(typed) ||
+    (region.contains(document.activeElement) && document.activeElement.matches("input, textarea, select")) ||
+    (!selection.isCollapsed && selection.containsNode(region, true))
+  );
+}
+
+// The focus stays on a control only if it still does the same thing, so that Enter never acts on another version.
+function purpose(control) {
+  const sent = control.form ? [control.form.getAttribute("action"), ...new FormData(control.form)] : [];
+  return JSON.stringify([control.tagName, control.getAttribute("href"), control.textContent.trim(), sent]);
+}
+
+function replace(region, fresh) {
+  const focused = region.contains(document.activeElement) && purpose(document.activeElement);
+  const name = (details) => details.id || details.querySelector("summary")?.textContent;
+  const open = new Map([...region.querySelectorAll("details")].map((details) => [name(details), details.open]));
+  for (const details of fresh.querySelectorAll("details")) details.open = open.get(name(details)) ?? details.open;
+  region.className = fresh.className;
+  region.hidden = fresh.hidden;
+  region.replaceChildren(...fresh.childNodes);
+  const controls = focused ? [...region.querySelectorAll("a, button, summary, [tabindex]")] : [];
+  controls.find((control) => purpose(control) === focused)?.focus({ preventScroll: true });
+}
+
+async function refresh() {
+  const reply = await fetch(location.href, { headers: { "Strop-Refresh": "1" }, signal: AbortSignal.timeout(15000) });
+  if (!reply.ok) return reply.status === 401 ? "Signed out" : "Not live";
+  for (const fresh of liveRegions(new DOMParser().parseFromString(await reply.text(), "text/html"))) {
+    const region = document.getElementById(fresh.id);
+    if (region && shown.get(fresh.id) !== fresh.outerHTML && !inUse(region)) {
+      shown.set(fresh.id, fresh.outerHTML);
+      replace(region, fresh);
+    }
+  }
+  return "";
+}
+
+async function keepLive() {
+  if (!document.hidden) {
+    const trouble = await refresh().catch(() => "Reconnecting");
+    const state = document.getElementById("link-state");
+    if (state.textContent !== trouble) state.textContent = trouble;
+  }
+  setTimeout(keepLive, BETWEEN_REFRESHES);
+}
+
+async function send(form, button) {
+  const reply = await fetch(button?.getAttribute("formaction") ?? form.getAttribute("action"), {
+    method: "POST",
+    headers: { Accept: "application/json" },
+    body: new URLSearchParams(new FormData(form, button)),
+  });
+  return reply.json();
+}
+
+// A form whose reply is a page, and not `done`, opts out with `data-plain`.
+document.addEventListener("submit", async (event) => {
+  const form = event.target;
+  if (form.getAttribute("method") !== "post" || "plain" in form.dataset) return;
+  event.preventDefault();
+  if (form.hasAttribute("aria-busy")) return;
+  form.setAttribute("aria-busy", "true");
+  form.querySelector("[role=alert]")?.remove();
+  const { go, error } = await send(form, event.submitter).catch(() => ({ error: "Strop does not answer. Try again." }));
+  if (go) {
+    const samePage = go.split("#")[0] === location.pathname + location.search;
+    if (samePage) form.reset();
+    return samePage ? location.reload() : location.assign(go);
+  }
+  form.removeAttribute("aria-busy");
+  form.append(Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: error }));
+});
+
+addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));
+
+const tab = document.querySelector(".tabs [aria-current]");
+if (tab) tab.parentElement.scrollLeft = tab.offsetLeft - tab.parentElement.clientWidth / 2;
+
+for (const region of liveRegions(document)) shown.set(region.id, region.outerHTML);
+if (shown.size) setTimeout(keepLive, BETWEEN_REFRESHES);
