@@ -1,62 +1,80 @@
 """The `strop` command: its subcommands, and how it ends."""
 
+import gc
 import io
 import os
 import sys
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 import strop
-from strop.cli import (
-    authoring,
-    connecting,
-    demo,
-    doctor,
-    reading,
-    sending,
-    serve,
-    serving,
-    skills,
-    steering,
-    talking,
-    watching,
-)
 from strop.cli.output import note
 from strop.errors import InputError, StropError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-
-_PANELS: dict[str, list[Callable[..., None]]] = {
-    "Start": [demo.demo, serving.up, serving.down, doctor.doctor],
-    "Write an agent": [authoring.init, authoring.check, authoring.register, authoring.checkout, serve.serve],
+# Each is a module of strop.cli and a function in it.
+_PANELS = {
+    "Start": ["demo.demo", "serving.up", "serving.down", "serving.dashboard", "doctor.doctor"],
+    "Write an agent": ["authoring.init", "authoring.check", "authoring.register", "authoring.checkout", "serve.serve"],
     "Send feedback": [
-        sending.feedback,
-        sending.outcome,
-        sending.import_,
-        sending.export,
-        watching.watch,
-        connecting.connect,
+        "sending.feedback",
+        "sending.outcome",
+        "sending.import_",
+        "sending.export",
+        "watching.watch",
+        "connecting.connect",
     ],
     "Steer": [
-        steering.improve,
-        steering.propose,
-        talking.tell,
-        talking.introspect,
-        steering.approve,
-        steering.reject,
-        steering.promote,
-        steering.rollback,
-        steering.pause,
-        steering.resume,
-        steering.cap,
+        "steering.improve",
+        "steering.propose",
+        "talking.tell",
+        "talking.introspect",
+        "steering.approve",
+        "steering.reject",
+        "steering.promote",
+        "steering.rollback",
+        "steering.pause",
+        "steering.resume",
+        "steering.cap",
     ],
-    "Look": [reading.status, reading.versions, reading.diff, reading.report, reading.log, skills.skills],
+    "Look": [
+        "reading.status",
+        "reading.versions",
+        "reading.diff",
+        "reading.report",
+        "reading.log",
+        "skills.skills",
+    ],
 }
-for panel, commands in _PANELS.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+_PLACES = {place.split(".")[1].rstrip("_"): (panel, place) for panel, places in _PANELS.items() for place in places}
+
+
+class _Commands(Mapping[str, Any]):
+    """A command is imported when it is asked for, so that none waits for the others to load."""
+
+    def __getitem__(self, name: str) -> Any:
+        panel, place = _PLACES[name]
+        module, function = place.split(".")
+        alone = typer.Typer(add_completion=False)
+        alone.command(name, rich_help_panel=panel)(getattr(import_module(f"strop.cli.{module}"), function))
+        return typer.main.get_command(alone)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_PLACES)
+
+    def __len__(self) -> int:
+        return len(_PLACES)
+
+
+class _Group(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options | {"commands": _Commands()})
+
+
+app = typer.Typer(cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 def _show_version(wanted: bool) -> None:
@@ -79,6 +97,7 @@ def options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # Imports make many objects and no garbage.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -3,11 +3,13 @@
 import getpass
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Self
-from urllib.parse import quote
-
-import httpx2
+from contextlib import closing
+from functools import cached_property
+from http.client import HTTPConnection, HTTPException
+from typing import TYPE_CHECKING, Self
+from urllib.parse import quote, urlencode
 
 from strop.core import wire
 from strop.core.snapshot import Files
@@ -15,7 +17,12 @@ from strop.core.values import Json
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
 from strop.home import Home
 
+if TYPE_CHECKING:
+    import httpx2
+
+PATIENCE = 1_000
 NOT_RUNNING = "Strop is not running. Run `strop up`."
+_LOCAL = re.compile(r"http://127\.0\.0\.1:([0-9]{1,5})")
 _ERRORS = {
     400: InputError,
     403: RefusedError,
@@ -31,18 +38,24 @@ class Api:
         if not (token.isascii() and token.isprintable()):
             raise InputError("The token holds characters that no token has. Check STROP_TOKEN.")
         self.url = url
-        headers = {"Strop-Workspace": quote(workspace), "Strop-User": quote(_user())}
+        self._headers = {"Strop-Workspace": quote(workspace), "Strop-User": quote(_user())}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+
+    @cached_property
+    def _http(self) -> "httpx2.Client":
+        import httpx2
+
         try:
-            self._http = httpx2.Client(
-                base_url=url,
-                headers=headers | ({"Authorization": f"Bearer {token}"} if token else {}),
-                timeout=httpx2.Timeout(1_000, connect=5),
+            return httpx2.Client(
+                base_url=self.url,
+                headers=self._headers,
+                timeout=httpx2.Timeout(PATIENCE, connect=5),
                 # Plain HTTP needs no certificates, which are slow to load, and loopback must not go to a proxy.
-                verify=url.startswith("https"),
-                trust_env=httpx2.URL(url).host not in ("127.0.0.1", "localhost", "::1"),
+                verify=self.url.startswith("https"),
+                trust_env=httpx2.URL(self.url).host not in ("127.0.0.1", "localhost", "::1"),
             )
         except httpx2.InvalidURL:
-            raise InputError(f"{url!r} is not an address. Check STROP_URL.") from None
+            raise InputError(f"{self.url!r} is not an address. Check STROP_URL.") from None
 
     @classmethod
     def of_home(cls, home: Home) -> Self:
@@ -60,7 +73,8 @@ class Api:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._http.close()
+        if "_http" in vars(self):
+            self._http.close()
 
     def health(self) -> Json:
         return self._get("/v1/health")
@@ -85,6 +99,8 @@ class Api:
         return self._send("POST", _path(agent, "/imports"), params={"as": kind}, content=_chunks(rows))
 
     def export_rows(self, agent: str, kind: str) -> Iterator[Json]:
+        import httpx2
+
         self.versions(agent)  # tells of an unknown agent or a wrong token in the usual words
         try:
             with self._http.stream("GET", _path(agent, "/exports"), params={"as": kind}) as response:
@@ -192,32 +208,56 @@ class Api:
     def history(self, agent: str, run_id: str) -> Json:
         return self._get(_path(agent, f"/histories/{quote(run_id, safe='')}"))
 
+    def why(self, agent: str, place: str, version: int | None = None) -> Json:
+        """`place` is FILE or FILE:LINE."""
+        return self._get(_path(agent, "/why"), place=place, version=version)
+
+    def rerun(self, run: str, *, agent: str | None = None, version: int | None = None) -> Json:
+        return self._post("/v1/reruns", {"run": run, "agent": agent, "version": version})
+
     def sign_in_link(self, page: str = "/") -> str:
         """An address that signs one browser in to the dashboard, as this token's holder."""
         return self.url + str(self._post("/v1/sign-ins", {"page": page})["path"])
 
     def _get(self, path: str, **query: Json) -> Json:
-        return self._send("GET", path, params={name: value for name, value in query.items() if value is not None})
+        """Loading httpx2 would double the time of a command that only reads from this machine's own server."""
+        query = {name: value for name, value in query.items() if value is not None}
+        if not (local := _LOCAL.fullmatch(self.url)) or int(local[1]) >= 2**16:
+            return self._send("GET", path, params=query)
+        target = f"{path}?{urlencode(query, doseq=True, errors='replace')}" if query else path
+        try:
+            with closing(HTTPConnection("127.0.0.1", int(local[1]), timeout=PATIENCE)) as connection:
+                connection.request("GET", target, headers=self._headers)
+                response = connection.getresponse()
+                return self._answer(response.status, response.read())
+        except (OSError, HTTPException):
+            raise self._silence() from None
 
     def _post(self, path: str, body: Json) -> Json:
         return self._send("POST", path, content=json.dumps(body), headers={"Content-Type": "application/json"})
 
     def _send(self, method: str, path: str, **options: Json) -> Json:
+        import httpx2
+
         try:
             response = self._http.request(method, path, **options)
         except httpx2.UnsupportedProtocol:
             raise InputError("STROP_URL must start with http:// or https://.") from None
         except httpx2.TransportError:
-            raise StropError(f"Strop does not answer at {self._http.base_url}. Run `strop up`.") from None
+            raise self._silence() from None
+        return self._answer(response.status_code, response.content)
+
+    def _silence(self) -> StropError:
+        return StropError(f"Strop does not answer at {self.url}. Run `strop up`.")
+
+    def _answer(self, status: int, content: bytes) -> Json:
         try:
-            body = response.json()
-            if response.is_success:
+            body = json.loads(content)
+            if 200 <= status < 300:
                 return body
-            raise _ERRORS.get(response.status_code, StropError)(body["error"])
+            raise _ERRORS.get(status, StropError)(body["error"])
         except (ValueError, KeyError, TypeError):
-            raise StropError(
-                f"What answers at {self._http.base_url} is not Strop (status {response.status_code}). Run `strop up`."
-            ) from None
+            raise StropError(f"What answers at {self.url} is not Strop (status {status}). Run `strop up`.") from None
 
 
 def _path(agent: str, rest: str = "") -> str:
