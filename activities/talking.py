@@ -59,4 +59,5 @@ async def start_introspection(_: Pool, __: Path, errand: Errand) -> None:
             id=f"{errand.ref.workflow_id}/introspection",
             task_queue=m.TASK_QUEUE,
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+            static_summary=f"Scheduled introspection of {errand.ref.agent}",
         )

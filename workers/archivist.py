@@ -1,13 +1,83 @@
-"""Copying closed histories to PostgreSQL before Temporal deletes them."""
+"""Copying closed histories to PostgreSQL before Temporal deletes them.
 
+It asks Temporal's list for what has closed lately. So it adds no event to any history, an idle agent costs it
+nothing, and it also finds the workflows that had no chance to say that they were ending.
+"""
+
+import asyncio
+import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
+from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
-from strop.store.database import Pool
+from strop.core.histories import owner_of
+from strop.histories import visible
+from strop.store import histories
+from strop.store.database import Pool, transaction
+from strop.workers.temporal import EMBEDDED
+
+PERIOD = 60
+LAST_SWEEP = 1.5  # seconds; the supervisor does not wait long for a worker that is stopping
+FIRST_OVERLAP = timedelta(days=1)
+RETENTION = timedelta(days=30)
+
+log = logging.getLogger("strop")
 
 
 @asynccontextmanager
 async def archiving(client: Client, pool: Pool) -> AsyncIterator[None]:
-    yield
+    sweeping = asyncio.create_task(_keep_sweeping(client, pool))
+    try:
+        yield
+    finally:
+        sweeping.cancel()
+        await asyncio.wait([sweeping], timeout=0.5)
+        last = asyncio.create_task(_tried(client, pool, visible.OVERLAP))
+        await asyncio.wait([last], timeout=LAST_SWEEP)
+        last.cancel()
+
+
+async def _keep_sweeping(client: Client, pool: Pool) -> None:
+    while not await _tried(client, pool, FIRST_OVERLAP, lengthen=bool(os.environ.get(EMBEDDED))):
+        await asyncio.sleep(PERIOD)
+    while True:
+        await asyncio.sleep(PERIOD)
+        await _tried(client, pool, visible.OVERLAP)
+
+
+async def _tried(client: Client, pool: Pool, overlap: timedelta, *, lengthen: bool = False) -> bool:
+    try:
+        await sweep(client, pool, overlap)
+        if lengthen:
+            await _lengthen_retention(client)
+    except Exception as error:  # either server may be restarting, and the next sweep goes on from the same place
+        log.warning("Could not archive the closed histories, and will try again: %s", error)
+        return False
+    return True
+
+
+async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP) -> None:
+    """The oldest first, each committed by itself, so that a sweep that is cut short leaves no gap behind the mark."""
+    async with transaction(pool) as turn:
+        if not await histories.take_turn(turn):
+            return
+        closed = await visible.listed(client, visible.closed_since(await histories.mark(pool), overlap))
+        held = await histories.held(pool, [entry.id for entry in closed])
+        for entry in sorted(closed, key=lambda entry: entry.closed_at or entry.started_at):
+            if entry.id in held or not (ref := owner_of(entry.workflow_id)):
+                continue
+            if history := await visible.fetch(client, entry.workflow_id, entry.id):
+                await histories.add(pool, ref, entry, history.SerializeToString())
+            else:
+                log.warning("Temporal deleted a history of %s before it was archived.", entry.workflow_id)
+
+
+async def _lengthen_retention(client: Client) -> None:
+    """The embedded server's own day runs on while Strop is down, so a crash on Friday would lose the last minute."""
+    request = UpdateNamespaceRequest(namespace=client.namespace)
+    request.config.workflow_execution_retention_ttl.FromTimedelta(RETENTION)
+    await client.workflow_service.update_namespace(request)

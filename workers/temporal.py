@@ -8,6 +8,8 @@ from strop import programs
 from strop.home import Home
 from strop.workers.ports import HOST
 
+EMBEDDED = "STROP_EMBEDDED_TEMPORAL"  # set for the processes whose Temporal is Strop's own to configure
+
 
 def data_folder(home: Home) -> Path:
     return home.path / "temporal"
@@ -59,4 +61,5 @@ def pointed_at(port: int, environment: dict[str, str]) -> dict[str, str]:
         "TEMPORAL_ADDRESS": f"{HOST}:{port}",
         "TEMPORAL_NAMESPACE": "default",
         "TEMPORAL_CONFIG_FILE": os.devnull,
+        EMBEDDED: "1",
     }

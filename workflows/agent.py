@@ -21,6 +21,7 @@ from temporalio.exceptions import (
 from strop.core import lifecycle
 from strop.core import messages as m
 from strop.core.lifecycle import Effect, Event, State, Status, Tick, Wake
+from strop.workflows import summaries
 from strop.workflows.calls import call, call_locally, cause_of
 from strop.workflows.inbox import Inbox
 
@@ -103,10 +104,12 @@ class AgentWorkflow:
         """Wait for news. There is a timer only if something is due at a set time."""
         self._working = False
         deadline = lifecycle.next_deadline(self._state, workflow.now())
+        workflow.set_current_details(summaries.details(self._state, workflow.now()))
         with suppress(TimeoutError):
             await workflow.wait_condition(
                 lambda: self._has_news() or self._time_to_continue(),
                 timeout=deadline - workflow.now() if deadline else None,
+                timeout_summary=summaries.of_timer(self._state, deadline, workflow.now()) if deadline else None,
             )
         self._working = True
 
@@ -124,11 +127,8 @@ class AgentWorkflow:
     async def _restore(self) -> None:
         while not self._restored:
             try:
-                await self._apply(
-                    await call(
-                        "restore", m.Restore(ref=self._state.ref, lost=not self._state.lineage), returns=m.Records
-                    )
-                )
+                order = m.Restore(ref=self._state.ref, lost=not self._state.lineage)
+                await self._apply(await call("restore", order, returns=m.Records, summary="Read the records"))
                 self._restored = True
             except (ActivityError, _OutOfStepError) as error:
                 await self._stall("reading the records", error)
@@ -145,7 +145,8 @@ class AgentWorkflow:
     async def _deliver(self, run: Callable[..., Awaitable[m.Rejected]]) -> None:
         signals = self._inbox.oldest()
         delivery = m.Delivery(ref=self._state.ref, run=workflow.info().run_id, first=self._inbox.stored)
-        await self._apply(await run("store_signals", delivery, m.SEPARATOR.join(signals), returns=m.Rejected))
+        joined, summary = m.SEPARATOR.join(signals), "Store the feedback that came by signal"
+        await self._apply(await run("store_signals", delivery, joined, returns=m.Rejected, summary=summary))
         self._inbox.remove(len(signals))
         self._woken = True
 
@@ -155,7 +156,8 @@ class AgentWorkflow:
         cause = cause_of(error) if isinstance(error, ActivityError) else str(error)
         await self._apply(m.Stalled(reason=f"{work} failed: {cause}"))
         assert self._state.retry_at
-        await workflow.sleep(self._state.retry_at - workflow.now())
+        workflow.set_current_details(summaries.details(self._state, workflow.now()))
+        await workflow.sleep(self._state.retry_at - workflow.now(), summary=f"Wait to retry {work}")
 
     async def _settle(self, event: Event) -> None:
         try:
@@ -183,7 +185,7 @@ class AgentWorkflow:
         else:
             name, returns = _ACTIVITIES[type(effect)]
             try:
-                outcome: Event | None = await call(name, effect, returns=returns)
+                outcome: Event | None = await call(name, effect, returns=returns, summary=summaries.of_effect(effect))
                 return outcome
             except ActivityError as error:
                 if is_cancelled_exception(error):
@@ -200,6 +202,7 @@ class AgentWorkflow:
                 _CHILDREN[type(order)],
                 order,
                 id=order.child,
+                static_summary=summaries.of_effect(order),
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
             )

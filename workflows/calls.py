@@ -8,13 +8,14 @@ from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError
 
 from strop.core import messages as m
+from strop.workflows.summaries import as_text
 
 # A dead worker is found by its silence, so the time limits can be generous.
 SILENCE = timedelta(seconds=10)
 RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=30))
 
 
-async def call(name: str, *arguments: object, returns: type | None = None) -> Any:
+async def call(name: str, *arguments: object, returns: type | None = None, summary: str) -> Any:
     return await workflow.execute_activity(
         name,
         args=arguments,
@@ -22,10 +23,11 @@ async def call(name: str, *arguments: object, returns: type | None = None) -> An
         start_to_close_timeout=timedelta(hours=1),
         heartbeat_timeout=SILENCE,
         retry_policy=RETRY,
+        summary=summary,
     )
 
 
-async def call_locally(name: str, *arguments: object, returns: type | None = None) -> Any:
+async def call_locally(name: str, *arguments: object, returns: type | None = None, summary: str) -> Any:
     """One attempt, within the present workflow task. It runs again if that task fails."""
     return await workflow.execute_local_activity(
         name,
@@ -33,10 +35,12 @@ async def call_locally(name: str, *arguments: object, returns: type | None = Non
         result_type=returns,
         start_to_close_timeout=SILENCE,
         retry_policy=RetryPolicy(maximum_attempts=1),
+        summary=summary,
     )
 
 
 async def call_sandboxed(name: str, order: object, returns: type, *, within: timedelta, summary: str) -> Any:
+    workflow.set_current_details(as_text(summary))
     return await workflow.execute_activity(
         name,
         order,

@@ -15,5 +15,8 @@ class DoctorWorkflow:
     @workflow.run
     async def run(self) -> Any:
         return await workflow.execute_activity(
-            "isolation", task_queue=m.TRIAL_QUEUE, schedule_to_close_timeout=timedelta(minutes=1)
+            "isolation",
+            task_queue=m.TRIAL_QUEUE,
+            schedule_to_close_timeout=timedelta(minutes=1),
+            summary="Try the sandbox",
         )

@@ -1,0 +1,1 @@
+"""Temporal's histories: finding, reading, telling and replaying them."""

@@ -1,0 +1,68 @@
+"""The archive of closed histories."""
+
+import asyncio
+import zlib
+from collections.abc import Sequence
+from datetime import datetime
+
+from strop.core.histories import Entry
+from strop.core.messages import Ref
+from strop.store.database import Db, key
+
+_SWEEP_LOCK = 0x5712_10
+
+
+async def take_turn(db: Db) -> bool:
+    """Whether no other worker is archiving. The turn lasts until the transaction ends."""
+    return bool(await db.fetchval("select pg_try_advisory_xact_lock($1)", _SWEEP_LOCK))
+
+
+async def mark(db: Db) -> datetime | None:
+    """How far the archive has got. One sweep serves every workspace, and adds histories in the order they closed."""
+    found: datetime | None = await db.fetchval("select max(closed_at) from histories")
+    return found
+
+
+async def held(db: Db, ids: Sequence[str]) -> set[str]:
+    return {row["id"] for row in await db.fetch("select id from histories where id = any($1)", ids)}
+
+
+async def add(db: Db, ref: Ref, entry: Entry, history: bytes) -> None:
+    await db.execute(
+        """insert into histories
+               (workspace, agent, id, workflow_id, type, status, started_at, closed_at, events, history)
+           values ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10) on conflict do nothing""",
+        *key(ref),
+        *(entry.id, entry.workflow_id, entry.type, entry.status, entry.started_at, entry.closed_at, entry.events),
+        await asyncio.to_thread(zlib.compress, history),
+    )
+
+
+async def read(db: Db, ref: Ref, run_id: str) -> bytes | None:
+    query = "select history from histories where workspace = $1 and agent = $2 and id = $3"
+    packed = await db.fetchval(query, *key(ref), run_id)
+    return await asyncio.to_thread(zlib.decompress, packed) if packed else None
+
+
+async def page(db: Db, ref: Ref, workflow_id: str | None, before: tuple[datetime, str], limit: int) -> list[Entry]:
+    """The newest first."""
+    rows = await db.fetch(
+        f"""select id, workflow_id, type, status, started_at, closed_at, events from histories
+            where workspace = $1 and agent = $2 and (started_at, id) < ($3, $4)
+                {"and workflow_id = $6" if workflow_id else ""}
+            order by started_at desc, id desc limit $5""",
+        *key(ref),
+        *before,
+        limit,
+        *([workflow_id] if workflow_id else []),
+    )
+    return [Entry(**row, archived=True) for row in rows]
+
+
+async def owners(db: Db) -> dict[str, list[str]]:
+    """The registered agents of every workspace, since an upgrade touches them all."""
+    rows = await db.fetch(
+        """select workspace, array_agg(agent order by agent) as agents from agents
+           where live is not null group by workspace order by workspace"""
+    )
+    return {row["workspace"]: row["agents"] for row in rows}
