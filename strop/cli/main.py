@@ -48,6 +48,7 @@ _PANELS = {
         "reading.log",
         "skills.skills",
     ],
+    "Debug": ["debugging.history", "debugging.replay"],
 }
 _PLACES = {place.split(".")[1].rstrip("_"): (panel, place) for panel, places in _PANELS.items() for place in places}
 

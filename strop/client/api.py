@@ -202,6 +202,13 @@ class Api:
     def change_case(self, agent: str, case: str, **changes: Json) -> Json:
         return self._send("PATCH", _path(agent, f"/cases/{quote(case, safe='')}"), json=changes)
 
+    def workspaces(self) -> Json:
+        return self._get("/v1/workspaces")
+
+    def enter(self, workspace: str) -> None:
+        """Ask about this workspace from now on."""
+        self._http.headers["Strop-Workspace"] = quote(workspace)
+
     def histories(self, agent: str, **filters: Json) -> Json:
         return self._get(_path(agent, "/histories"), **filters)
 

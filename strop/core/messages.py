@@ -358,6 +358,13 @@ class IntrospectOrder(BaseModel):
     scheduled: bool = False
 
 
+class RerunOrder(BaseModel):
+    ref: Ref
+    id: str  # what its result is kept under
+    run: str
+    version: int
+
+
 class CheckOrder(BaseModel):
     ref: Ref
     snapshot: str
