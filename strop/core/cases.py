@@ -34,6 +34,9 @@ class Case:
     extra: dict[str, Json] = field(default_factory=dict)
     tool_calls: list[Json] = field(default_factory=list)  # what a trial replays
     retired: bool = False
+    struck: bool = False  # a person retired it, so neither feedback nor sampling brings it back
+    changed_by: str | None = None  # the last person to fix, retire or restore it
+    overrules: str | None = None  # the row of a file that it was then, as `corrections.as_written` names it
     # The latest word from production:
     failed_on: int | None = None  # the version that it was about, if it was a failure
     output: Json = None
@@ -114,11 +117,16 @@ def with_suite(case: Case, row: SuiteCase, source: Source) -> Case:
         extra=row.model_extra or {},
         tool_calls=[call.model_dump(exclude_none=True) for call in row.tool_calls or ()],
         retired=False,
+        struck=False,
+        changed_by=None,
+        overrules=None,
     )
 
 
 def without_feedback(case: Case) -> Case:
     """The case as it would be had nobody commented on it. Its place in the split stays."""
+    if case.struck:
+        return case
     if case.source in ("suite", "import"):
         return replace(case, failed_on=None, output=None, comment=None, run=None)
     return Case(case.id, case.input, case.held_out, case.seq, retired=True)
@@ -126,6 +134,8 @@ def without_feedback(case: Case) -> Case:
 
 def with_feedback(case: Case, item: Feedback, *, failure: bool, version: int, tool_calls: Sequence[Json] = ()) -> Case:
     """`tool_calls` are those of the run that the feedback is about."""
+    if case.struck:
+        return case
     if case.retired or case.unrated:
         sampled = case.tool_calls if case.unrated else []
         case = Case(case.id, case.input, case.held_out, case.seq, complaint=failure, tool_calls=sampled)

@@ -52,7 +52,7 @@ def resample(
     changed = {case.id: replace(case, retired=True) for case in present if not keep and case.id not in chosen}
     room = most - len(present) + len(changed)
     for name, run in chosen.items():
-        if room > 0 and (name not in known or known[name].retired):
+        if room > 0 and (name not in known or (known[name].retired and not known[name].struck)):
             room -= 1
             placed = split.place(known.get(name), run.input, run.conversation, unrated=True)
             case = Case(name, placed.input, placed.held_out, placed.seq, "sample", key=run.key)

@@ -1,10 +1,10 @@
-"""Routes for telling an agent something in plain words, and for its introspection."""
+"""Routes for telling an agent something in plain words, and for its introspection and lessons."""
 
 import uuid
 from typing import Annotated, Literal
 
-from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from fastapi import APIRouter, Query
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from strop.core import messages as m
 from strop.core import telling
@@ -16,17 +16,19 @@ from strop.core.telling import Talk, Told, Turn
 from strop.core.values import Json, clip
 from strop.errors import InputError, NotFoundError, RefusedError
 from strop.server.context import About, Subject
-from strop.store import agents
+from strop.store import agents, journal
 from strop.store.workings import Workings
 
 router = APIRouter(prefix="/v1/agents/{agent}")
+
+TalkId = Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
 
 
 class Words(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     words: Prose
-    reply_to: Annotated[str, Field(pattern="^[0-9a-f]{12}$")] | None = None
+    reply_to: TalkId | None = None
     dry_run: bool = False
 
 
@@ -58,12 +60,33 @@ async def tell(about: About, body: Words) -> Reply:
             raise RefusedError(found.stop)
         told = await workings.get(Told)
         assert told
-    cycle = None
-    if told.snapshot and not body.dry_run:
-        said = clip(mask_secrets(" / ".join(turn.words for turn in talk.turns)), 300)
-        request = m.Improve(by=about.name, reason=said, snapshot=told.snapshot, told=name)
-        cycle = (await about.conductor.ask(ref, request)).cycle
-    return Reply(id=name, outcome=told.outcome, message=told.message, diff=told.diff, cycle=cycle)
+    reply = Reply(id=name, outcome=told.outcome, message=told.message, diff=told.diff, cycle=None)
+    await workings.put(reply)
+    return await apply(about, name) if told.snapshot and not body.dry_run else reply
+
+
+@router.post("/tell/{talk}/apply")
+async def apply(about: About, talk: TalkId) -> Reply:
+    """Make the change that a dry run showed, without asking the model again. Doing so twice changes nothing."""
+    turns, reply = await conversation(about, talk)
+    workings = Workings.of_talk(about.pool, about.ref, talk)
+    told = await workings.get(Told)
+    if not (told and told.snapshot):
+        raise RefusedError("Those words led to no change, so there is none to make.")
+    if reply.cycle is None:
+        said = clip(mask_secrets(" / ".join(turn.words for turn in turns)), 300)
+        request = m.Improve(by=about.name, reason=said, snapshot=told.snapshot, told=talk)
+        reply.cycle = (await about.conductor.ask(about.ref, request)).cycle
+        await workings.put(reply)
+    return reply
+
+
+async def conversation(about: Subject, talk: str) -> tuple[list[Turn], Reply]:
+    workings = Workings.of_talk(about.pool, about.ref, talk)
+    said, reply = await workings.get(Talk), await workings.get(Reply)
+    if not (said and reply):
+        raise NotFoundError(f"Nothing that {about.ref.agent} was told has the id {talk}.")
+    return said.turns, reply
 
 
 async def _talk(about: Subject, body: Words) -> Talk:
@@ -98,3 +121,11 @@ async def introspection(about: About) -> dict[str, Json]:
     if not report:
         raise NotFoundError(f"{about.ref.agent} has no such report yet. Run `strop introspect {about.ref.agent}`.")
     return report.model_dump(mode="json") | {"text": report.text()}
+
+
+@router.get("/lessons")
+async def lessons(
+    about: About, before: AwareDatetime | None = None, limit: Annotated[int, Query(ge=1, le=1_000)] = 100
+) -> list[dict[str, Json]]:
+    """What dropped proposals and reverts taught, newest first. For older ones, send the last `at` as `before`."""
+    return await journal.dated_lessons(about.pool, about.ref, before=before, limit=limit)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 
 from strop.core.cases import Case, Source, case_id, with_suite
+from strop.core.corrections import keep_correction
 from strop.core.feedback import SuiteCase
 from strop.core.messages import Ref
 from strop.core.split import Split, ties
@@ -135,6 +136,7 @@ async def add_rows(db: Db, ref: Ref, rows: Sequence[SuiteCase], source: Source) 
         if name in after:  # an input that stands twice is critical if either row says so
             row = row.model_copy(update={"critical": row.critical or case.critical})
         after[name] = with_suite(case, row, source)
+    after = {name: keep_correction(before.get(name), case) for name, case in after.items()}
     await tallies.add(db, ref, await save(db, ref, after.values(), before, placed))
     return sum(not (old := before.get(name)) or replace(old, source=source) != case for name, case in after.items())
 

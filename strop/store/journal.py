@@ -1,5 +1,7 @@
 """What an agent has been through: the audit log and the lessons. Writing a key twice changes nothing."""
 
+from datetime import datetime
+
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import Db, key
@@ -45,6 +47,20 @@ async def read(db: Db, ref: Ref, *, after: int | None, limit: int) -> list[dict[
     return sorted((dict(row) for row in rows), key=lambda entry: entry["seq"])
 
 
+async def earlier(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[dict[str, Json]]:
+    """The entries that precede `before`, or else the last ones. Newest first."""
+    rows = await db.fetch(
+        """
+        select seq, at, event, text, actor as by, version, cycle from log
+        where workspace = $1 and agent = $2 and seq < $3 order by seq desc limit $4
+        """,
+        *key(ref),
+        2**63 - 1 if before is None else before,
+        limit,
+    )
+    return [dict(row) for row in rows]
+
+
 async def learn(db: Db, ref: Ref, once: str, fingerprint: str, text: str) -> None:
     await db.execute(
         "insert into lessons values ($1, $2, $3, $4, $5) on conflict do nothing",
@@ -63,6 +79,22 @@ async def lessons(db: Db, ref: Ref, most: int) -> list[str]:
         most,
     )
     return [row["text"] for row in reversed(rows)]
+
+
+async def dated_lessons(db: Db, ref: Ref, *, before: datetime | None, limit: int) -> list[dict[str, Json]]:
+    """Newest first, each with the cycle that was dropped or the version that was reverted."""
+    rows = await db.fetch(
+        r"""
+        select created_at as at, text, substring(key from '^cycle (\d+)$')::int as cycle,
+               substring(key from '^v(\d+)$')::int as version
+        from lessons where workspace = $1 and agent = $2 and created_at < coalesce($3::timestamptz, 'infinity')
+        order by created_at desc limit $4
+        """,
+        *key(ref),
+        before,
+        limit,
+    )
+    return [dict(row) for row in rows]
 
 
 async def refused(db: Db, ref: Ref) -> dict[str, str]:

@@ -1,0 +1,108 @@
+"""Pages of what an agent knows and has been through: skills, lessons, introspection, telling, and the audit log."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Form, Query, Request
+from fastapi.responses import Response
+from pydantic import AwareDatetime
+
+from strop.core import signs, telling
+from strop.core.feedback import parse
+from strop.core.introspection import Introspection
+from strop.core.manifest import manifest_of
+from strop.core.skills import skills_of
+from strop.core.values import clip
+from strop.errors import InputError, NotFoundError
+from strop.server import talking
+from strop.server.context import About
+from strop.server.dashboard import pages
+from strop.store import agents, cycles, journal
+from strop.store.workings import Workings
+
+PAGE = 50
+
+router = pages.page_router()
+
+
+@router.get("/{agent}/skills")
+async def skills(request: Request, about: About, path: str = "") -> Response:
+    files = await agents.files_of(about.pool, about.ref, about.routing.live)
+    library = await asyncio.to_thread(skills_of, manifest_of(files), files)
+    chosen = next((skill for skill in library if skill.path == path), None)
+    if path and not chosen:
+        raise NotFoundError(f"v{about.routing.live} of {about.ref.agent} has no skill at {clip(path)!r}.")
+    return pages.render(request, "skills.html", about, skills=library, chosen=chosen, live=about.routing.live)
+
+
+@router.get("/{agent}/lessons")
+async def lessons(request: Request, about: About, before: AwareDatetime | None = None) -> Response:
+    found = await talking.lessons(about, before, PAGE + 1)
+    older = len(found) > PAGE and pages.link(request.url.path, before=found[PAGE - 1]["at"].isoformat())
+    newest = before and request.url.path
+    return pages.render(request, "lessons.html", about, lessons=found[:PAGE], older=older, newest=newest)
+
+
+@router.get("/{agent}/introspection")
+async def introspection(request: Request, about: About) -> Response:
+    report = await Workings.of_introspection(about.pool, about.ref).get(Introspection)
+    manifest = await agents.manifest_of(about.pool, about.ref, about.routing.live)
+    shown = {"report": report, "has_model": bool(manifest.models), "least_for_drift": 2 * signs.LEAST_INPUTS}
+    return pages.render(request, "introspection.html", about, **shown)
+
+
+@router.post("/{agent}/introspection")
+async def introspect(request: Request, about: About) -> Response:
+    await talking.introspect(about)
+    return pages.done(request, f"{pages.base(about)}/introspection", "The report is ready.")
+
+
+@router.get("/{agent}/tell")
+async def tell_box(
+    request: Request, about: About, talk: talking.TalkId | None = None, dry_run: bool = False
+) -> Response:
+    files = await agents.files_of(about.pool, about.ref, about.routing.live)
+    manifest, lacks = manifest_of(files), ""
+    try:
+        telling.check_can_be_told(manifest, files)
+    except InputError as error:
+        lacks = str(error)
+    turns, reply = await talking.conversation(about, talk) if talk else ([], None)
+    return pages.render(
+        request,
+        "tell.html",
+        about,
+        lacks=lacks,
+        books=telling.rulebooks(manifest, files),
+        turns=turns,
+        reply=reply,
+        dry_run=dry_run,
+        cycle=await cycles.get(about.pool, about.ref, reply.cycle) if reply and reply.cycle else None,
+    )
+
+
+@router.post("/{agent}/tell")
+async def tell(
+    request: Request,
+    about: About,
+    words: Annotated[str, Form()] = "",
+    reply_to: Annotated[str, Form()] = "",
+    dry_run: Annotated[bool, Form()] = False,
+) -> Response:
+    said = {"words": words.replace("\r\n", "\n"), "reply_to": reply_to or None, "dry_run": dry_run}
+    reply = await talking.tell(about, parse(talking.Words, said))
+    return pages.done(request, pages.link(f"{pages.base(about)}/tell", talk=reply.id, dry_run=dry_run))
+
+
+@router.post("/{agent}/tell/{talk}/apply")
+async def apply(request: Request, about: About, talk: talking.TalkId) -> Response:
+    await talking.apply(about, talk)
+    return pages.done(request, pages.link(f"{pages.base(about)}/tell", talk=talk))
+
+
+@router.get("/{agent}/log")
+async def log(request: Request, about: About, before: Annotated[int | None, Query(ge=0, lt=2**63)] = None) -> Response:
+    found = await journal.earlier(about.pool, about.ref, before=before, limit=PAGE + 1)
+    older = len(found) > PAGE and pages.link(request.url.path, before=found[PAGE - 1]["seq"])
+    newest = before is not None and request.url.path
+    return pages.render(request, "log.html", about, entries=found[:PAGE], older=older, newest=newest)

@@ -1,0 +1,241 @@
+"""Runs, feedback and cases as lists, newest first.
+
+Text has no index, which would slow intake. A page reads stretches of rows until it is full or its time is up, and
+says how far it got. PostgreSQL sifts a stretch by the text of its JSON, since its JSON operators refuse a body that
+holds a NUL, and Python decides on the few rows that are left.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import accumulate
+
+from pydantic import BaseModel
+
+from strop.core.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter, holds, listed, pattern
+from strop.core.messages import Ref
+from strop.core.values import Json
+from strop.store.database import Db, key
+
+SECONDS = 0.08  # after this long, no further stretch is begun
+MOST_ROWS = 2_000  # in a stretch
+MOST_BYTES = 500_000  # in a stretch, as stored
+MOST_SIFTED = 250
+
+Record = dict[str, Json]
+
+
+class Page(BaseModel):
+    items: list[Record] = []
+    next: int | None = None  # send it as `before`. Null once the oldest row has been read
+    searched: int = 0  # how many rows were read
+    searched_to: datetime | None = None  # when the oldest of them came
+
+
+@dataclass(frozen=True)
+class _Table:
+    name: str
+    columns: str
+    record: Callable[[Json], Record]  # of a row
+    searched: Callable[[Json], list[Json]]  # the values of a row that a search reads
+    joined: str = ""
+    bodies: tuple[str, ...] = ("t.body",)
+    time: str = "t.created_at"
+
+
+def _some(body: Record, *names: str) -> Record:
+    return {name: body.get(name) for name in names}
+
+
+def _run(row: Json) -> Record:
+    own = _some(row["body"], "input", "output", "error", "seconds", "cost", "tokens", "subject", "conversation", "key")
+    return _some(row, "id", "version", "at") | own
+
+
+def _feedback(row: Json) -> Record:
+    body, run = row["body"], row["run_body"] or {}
+    return (
+        _some(row, "id", "run", "version", "at", "case", "failure", "replaced", "replaces", "outcome", "read")
+        | {name: body.get(name, run.get(name)) for name in ("input", "output")}
+        | _some(body | (row["grade"] or {}), "score", "expected", "comment", "author", "critical")
+        | {"key": body.get("key", row["key"])}
+    )
+
+
+def _case(row: Json) -> Record:
+    own = ("id", "input", "expected", "held_out", "source", "complaint", "critical", "key", "retired", "changed_by")
+    return _some(row["body"], *own)
+
+
+_RUNS = _Table("runs", "t.id, t.version, t.created_at as at", _run, lambda row: list(row["body"].values()))
+_FEEDBACK = _Table(
+    "feedback",
+    """t.id, t.run, t.version, t.created_at as at, t.case_id as case, t.failure and not t.ungraded as failure,
+       t.replaced, t.replaces, t.outcome, t.digested as read, t.key, t.grade, r.body as run_body""",
+    _feedback,
+    lambda row: [*row["body"].values(), *_some(row["run_body"] or {}, "input", "output").values()],
+    "left join lateral (select body from runs where (workspace, agent, id) = ($1, $2, t.run) limit 1) r on true",
+    ("t.body", "r.body"),
+)
+_CASES = _Table(
+    "cases",
+    "t.id",
+    _case,
+    lambda row: list(_some(row["body"], "id", "input", "expected", "output", "comment", "key").values()),
+    time="null::timestamptz",
+)
+
+
+@dataclass
+class _Scan:
+    table: _Table
+    wanted: Filter
+    path: str = "true"  # a condition that has an index in the order of `seq`
+    path_arguments: list[object] = field(default_factory=list)
+    conditions: list[str] = field(default_factory=list)
+    arguments: list[object] = field(default_factory=list)
+    checks: list[Callable[[Json], bool]] = field(default_factory=list)
+
+    def along(self, condition: str, *arguments: object) -> None:
+        """Read only these rows."""
+        self.path, self.path_arguments = condition, list(arguments)
+
+    def where(self, condition: str, value: object) -> None:
+        """`?` stands for the value. With none, nothing is asked."""
+        if value is not None:
+            self.arguments.append(value)
+            self.conditions.append(condition.replace("?", f"${len(self.arguments) + 2}"))
+
+    def mentions(self, text: str) -> None:
+        self.where(f"({' or '.join(f'{body}::text ~ ?' for body in self.table.bodies)})", pattern(text))
+
+    def labelled(self, name: str, value: str | None) -> None:
+        if value is not None:
+            self.mentions(value)
+            self.checks.append(lambda row: row["body"].get(name) == value)
+
+    async def page(self, db: Db, ref: Ref) -> Page:
+        if search := self.wanted.search:
+            self.mentions(search)
+            self.checks.append(lambda row: holds(self.table.searched(row), search))
+        page, size, end = Page(), self.wanted.limit, time.monotonic() + SECONDS
+        before = 2**63 - 1 if self.wanted.before is None else self.wanted.before
+        while True:
+            stretch, more = await self._stretch(db, ref, before, size)
+            if not stretch:
+                return page
+            oldest = stretch[-1]["seq"]
+            rows = await self._sift(db, ref, oldest, stretch[0]["seq"])
+            before = rows[-1]["seq"] if len(rows) == MOST_SIFTED else oldest
+            for row in rows:
+                if all(check(row) for check in self.checks):
+                    page.items.append(listed(self.table.record(row)))
+                    if len(page.items) == self.wanted.limit:
+                        before = row["seq"]
+                        break
+            read = [row for row in stretch if row["seq"] >= before]
+            page.searched, page.searched_to = page.searched + len(read), read[-1]["at"]
+            if before == oldest and not more:
+                return page
+            if len(page.items) == self.wanted.limit or time.monotonic() > end:
+                page.next = before
+                return page
+            size = min(size * 8, MOST_ROWS)
+
+    async def _stretch(self, db: Db, ref: Ref, before: int, size: int) -> tuple[list[Json], bool]:
+        """The next rows, without their bodies, and whether any follow them."""
+        stored = " + ".join(f"coalesce(pg_column_size({body}), 0)" for body in self.table.bodies)
+        rows = await db.fetch(
+            f"""
+            select t.seq, {self.table.time} as at, {stored} as bytes from {self.table.name} t {self.table.joined}
+            where t.workspace = $1 and t.agent = $2 and t.seq < $3::bigint and {self.path.replace("?", "$4")}
+            order by t.seq desc limit {size + 1}
+            """,
+            *key(ref),
+            before,
+            *self.path_arguments,
+        )
+        fitting = sum(total <= MOST_BYTES for total in accumulate(row["bytes"] for row in rows[:size]))
+        stretch = rows[: max(fitting, 1)]
+        return stretch, len(rows) > len(stretch)
+
+    async def _sift(self, db: Db, ref: Ref, oldest: int, newest: int) -> list[Json]:
+        # `offset 0` keeps the conditions from drawing the planner to an index that is not in the order of `seq`.
+        last = len(self.arguments) + 2
+        return await db.fetch(
+            f"""
+            select t.seq, t.body, {self.table.columns} from (
+                select * from {self.table.name} t where workspace = $1 and agent = $2
+                and seq between ${last + 1} and ${last + 2} and {self.path.replace("?", f"${last + 3}")}
+                order by seq desc offset 0
+            ) t {self.table.joined}
+            where {" and ".join(self.conditions) or "true"} order by t.seq desc limit {MOST_SIFTED}
+            """,
+            *key(ref),
+            *self.arguments,
+            oldest,
+            newest,
+            *self.path_arguments,
+        )
+
+
+async def runs(db: Db, ref: Ref, wanted: RunFilter) -> Page:
+    scan = _Scan(_RUNS, wanted)
+    if wanted.conversation:
+        scan.along("t.conversation = ?", wanted.conversation)
+    elif wanted.crashed:
+        scan.along("not t.answered")
+    if wanted.crashed is not None:
+        scan.checks.append(lambda row: bool(row["body"].get("error")) == wanted.crashed)
+    scan.where("t.version = ?", wanted.version)
+    scan.labelled("key", wanted.key)
+    scan.labelled("subject", wanted.subject)
+    return await scan.page(db, ref)
+
+
+async def feedback(db: Db, ref: Ref, wanted: FeedbackFilter) -> Page:
+    """Without the crashes that stand among it as failures: nobody sent those."""
+    scan = _Scan(_FEEDBACK, wanted, conditions=["not t.crash"])
+    if wanted.run:
+        scan.along("t.run = ?", wanted.run)
+    elif wanted.case:
+        scan.along("t.case_id = ?", wanted.case)
+    elif wanted.failure:
+        scan.along("t.failure and not t.crash")
+    scan.where("t.case_id = ?", wanted.case)
+    scan.where("t.version = ?", wanted.version)
+    scan.where("(t.failure and not t.ungraded and not t.replaced) = ?", wanted.failure)
+    scan.where("t.key = ?", wanted.key)
+    scan.labelled("author", wanted.author)
+    return await scan.page(db, ref)
+
+
+async def cases(db: Db, ref: Ref, wanted: CaseFilter) -> Page:
+    scan = _Scan(_CASES, wanted)
+    if wanted.critical and not wanted.retired:
+        scan.along("t.critical and not t.retired")
+    scan.where("t.retired = ?", wanted.retired)
+    scan.where("t.held_out = ?", wanted.side and wanted.side == "held_out")
+    scan.where("t.source = ?", wanted.source)
+    scan.where("t.critical = ?", wanted.critical)
+    scan.where("t.complaint = ?", wanted.complaint)
+    scan.labelled("key", wanted.key)
+    return await scan.page(db, ref)
+
+
+async def run(db: Db, ref: Ref, name: str) -> Record | None:
+    """The whole of it."""
+    query = f"select seq, body, {_RUNS.columns} from runs t where (workspace, agent, id) = ($1, $2, $3)"
+    row = await db.fetchrow(query, *key(ref), name)
+    if not row:
+        return None
+    return _run(row) | _some(row["body"], "metrics", "documents", "steps", "tool_calls") | {"seq": row["seq"]}
+
+
+async def feedback_item(db: Db, ref: Ref, name: str) -> Record | None:
+    """The whole of it."""
+    where = "(t.workspace, t.agent, t.id) = ($1, $2, $3) and not t.crash"
+    query = f"select t.body, {_FEEDBACK.columns} from feedback t {_FEEDBACK.joined} where {where}"
+    row = await db.fetchrow(query, *key(ref), name)
+    return _feedback(row) if row else None

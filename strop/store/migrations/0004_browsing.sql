@@ -1,0 +1,7 @@
+-- Lists are read newest first. Text has no index, which would slow intake: a search reads a bounded stretch.
+create index runs_unanswered on runs (workspace, agent, seq) where not answered;
+create index if not exists feedback_in_order on feedback (workspace, agent, seq);
+create index feedback_failures_in_order on feedback (workspace, agent, seq) where failure and not crash;
+create index feedback_about_run on feedback (workspace, agent, run, seq) where run is not null;
+create index cases_in_order on cases (workspace, agent, seq);
+create index lessons_in_order on lessons (workspace, agent, created_at);
