@@ -10,7 +10,7 @@ from strop.core import messages as m
 from strop.core.isolation import Isolation
 from strop.llm.errors import RetryLaterError
 from strop.sandbox.isolation import probe
-from strop.steps import check, diagnose, search, trial
+from strop.steps import check, diagnose, rerun, search, trial
 from strop.steps.site import Site
 from strop.store import cycles
 
@@ -48,6 +48,10 @@ class Trials:
     @activity.defn
     async def trial(self, order: m.TrialOrder) -> m.Judgement:
         return await trial.trial(self._site, order)
+
+    @activity.defn
+    async def rerun(self, order: m.RerunOrder) -> m.Finding:
+        return await rerun.rerun(self._site, order)
 
     async def _in_cycle(self, step: Callable[[Site, m.CycleOrder], Awaitable[Outcome]], order: m.CycleOrder) -> Outcome:
         """While Temporal waits to try a model again, `strop status` says why."""

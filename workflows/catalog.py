@@ -5,6 +5,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from strop.workflows.agent import AgentWorkflow
 from strop.workflows.cycle import CheckWorkflow, CycleWorkflow, ErrandWorkflow, TrialWorkflow
 from strop.workflows.doctor import DoctorWorkflow
+from strop.workflows.rerun import RerunWorkflow
 from strop.workflows.talking import IntrospectWorkflow, TellWorkflow
 
 WORKFLOWS = [
@@ -16,6 +17,7 @@ WORKFLOWS = [
     DoctorWorkflow,
     TellWorkflow,
     IntrospectWorkflow,
+    RerunWorkflow,
 ]
 
 

@@ -46,6 +46,8 @@ _PANELS = {
         "reading.diff",
         "reading.report",
         "reading.log",
+        "explaining.why",
+        "explaining.rerun",
         "skills.skills",
     ],
     "Debug": ["debugging.history", "debugging.replay"],

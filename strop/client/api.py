@@ -76,6 +76,12 @@ class Api:
         if "_http" in vars(self):
             self._http.close()
 
+    def enter(self, workspace: str) -> None:
+        """Ask about this workspace from now on."""
+        self._headers["Strop-Workspace"] = quote(workspace)
+        if "_http" in vars(self):
+            self._http.headers.update(self._headers)
+
     def health(self) -> Json:
         return self._get("/v1/health")
 
@@ -144,6 +150,9 @@ class Api:
 
     def workspace(self) -> Json:
         return self._get("/v1/workspace")
+
+    def workspaces(self) -> Json:
+        return self._get("/v1/workspaces")
 
     def cap_workspace(self, auto: Sequence[str] | None) -> Json:
         return self._send("PUT", "/v1/workspace", json={"auto": auto})

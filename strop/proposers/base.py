@@ -42,6 +42,9 @@ class Patched:
     reason: str
     reasons: dict[str, str] = field(default_factory=dict)
     concerns: list[str] = field(default_factory=list)
+    # What this very patch was written for, if the proposer can tell:
+    cause: str | None = None
+    cases: Sequence[str] = ()
 
 
 Proposer: TypeAlias = Callable[[Brief], Awaitable[Patched]]

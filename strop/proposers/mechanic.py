@@ -55,7 +55,8 @@ async def propose(brief: Brief) -> Patched:
         raise NoPatchError(str(error).partition("\nNothing was changed.")[0]) from None
     done = repairs.carry_out(manifest, brief.files, repair, failures)
     if done.reasons:
-        return Patched(done.files, prose(repair.explanation), done.reasons, done.concerns)
+        aimed_at = [failure.id for failure in failures]
+        return Patched(done.files, prose(repair.explanation), done.reasons, done.concerns, cause.summary, aimed_at)
     if done.question:
         raise QuestionError(f"the mechanic asks: {done.question}")
     raise NoPatchError(f"the mechanic made no edit: {prose(repair.explanation)}")

@@ -71,7 +71,11 @@ class Conductor:
 
     async def _wake(self, ref: m.Ref) -> None:
         await self.client.start_workflow(
-            AGENT_WORKFLOW, id=ref.workflow_id, task_queue=m.TASK_QUEUE, start_signal="wake"
+            AGENT_WORKFLOW,
+            id=ref.workflow_id,
+            task_queue=m.TASK_QUEUE,
+            start_signal="wake",
+            static_summary=_life_of(ref),
         )
 
     async def ask(self, ref: m.Ref, request: m.Request) -> m.Answer:
@@ -80,6 +84,7 @@ class Conductor:
             id=ref.workflow_id,
             task_queue=m.TASK_QUEUE,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+            static_summary=_life_of(ref),
         )
         try:
             async with asyncio.timeout(UPDATE_PATIENCE):
@@ -96,17 +101,26 @@ class Conductor:
         return answer
 
     async def check(self, order: m.CheckOrder) -> m.Checked:
-        return await self._run_once("CheckWorkflow", "check", order, m.Checked, "The agent could not be tried: ")
+        summary, failed = f"Check that {order.ref.agent} works", "The agent could not be tried: "
+        return await self._run_once("CheckWorkflow", "check", order, m.Checked, summary, failed)
 
     async def consult(self, workflow: str, order: m.TellOrder | m.IntrospectOrder) -> m.Finding:
-        return await self._run_once(workflow, "talk", order, m.Finding)
+        doing = "Read the owner's words to" if isinstance(order, m.TellOrder) else "Study the runs of"
+        return await self._run_once(workflow, "talk", order, m.Finding, f"{doing} {order.ref.agent}")
+
+    async def rerun(self, order: m.RerunOrder) -> m.Finding:
+        summary = f"Run a recorded input again on v{order.version} of {order.ref.agent}"
+        return await self._run_once(
+            "RerunWorkflow", "rerun", order, m.Finding, summary, "The run could not be repeated: "
+        )
 
     async def _run_once(
         self,
         workflow: str,
         job: str,
-        order: m.CheckOrder | m.TellOrder | m.IntrospectOrder,
+        order: m.CheckOrder | m.TellOrder | m.IntrospectOrder | m.RerunOrder,
         returns: type[Result],
+        summary: str,
         failed: str = "",
     ) -> Result:
         """Run a workflow of its own for one request, and wait for it. `failed` opens the error's message."""
@@ -118,6 +132,7 @@ class Conductor:
                 task_queue=m.TASK_QUEUE,
                 result_type=returns,
                 execution_timeout=timedelta(minutes=16),
+                static_summary=summary,
             )
         except WorkflowFailureError as error:
             raise StropError(failed + _innermost(error)) from None
@@ -175,6 +190,7 @@ class Conductor:
                 task_queue=m.TASK_QUEUE,
                 result_type=Isolation,
                 execution_timeout=timedelta(seconds=seconds),
+                static_summary="Ask a trial worker how it isolates trials",
             )
         return found
 
@@ -186,6 +202,10 @@ class Conductor:
         )
         described = await self.client.workflow_service.describe_task_queue(request, timeout=QUERY_PATIENCE)
         return bool(described.pollers)
+
+
+def _life_of(ref: m.Ref) -> str:
+    return f"The agent {ref.agent}: its feedback, cycles and rollouts"
 
 
 def _innermost(error: BaseException) -> str:

@@ -11,6 +11,7 @@ from strop.core.diagnosis import Diagnosis
 from strop.core.fitness import utility
 from strop.core.gate import Pool
 from strop.core.kinds.base import GuardError
+from strop.core.origins import Grounds
 from strop.core.patch import changes
 from strop.core.snapshot import Files, snapshot_hash
 from strop.core.values import clip, digest
@@ -18,7 +19,7 @@ from strop.llm.counsel import Counsel
 from strop.proposers.base import Brief, NoPatchError, Patched, Proposer, QuestionError
 from strop.steps.evaluator import Evaluator
 from strop.steps.vetting import Vetter
-from strop.store import agents, cycles, journal, snapshots
+from strop.store import agents, cycles, journal, origins, snapshots
 from strop.store.database import Pool as Database
 from strop.store.workings import Workings
 
@@ -97,9 +98,10 @@ class Workshop:
             self.choice.candidates.append(Candidate(proposer="rebase", dropped=conflict))
             return None
         reasons = {path: "; ".join(whys) for path, whys in earlier.chosen.reasons.items()}
-        return await self.admit("rebase", Patched(files, earlier.chosen.story, reasons, proposal.concerns), self.live)
+        patched = Patched(files, earlier.chosen.story, reasons, proposal.concerns)
+        return await self.admit("rebase", patched, self.live, copied_from=proposal.snapshot)
 
-    async def admit(self, proposer: str, patched: Patched, *parents: str) -> str | None:
+    async def admit(self, proposer: str, patched: Patched, *parents: str, copied_from: str | None = None) -> str | None:
         """Return the candidate's snapshot, or None if it is refused."""
         touched = changes(await self.files(parents[0]), patched.files) if patched.reason else []
         reasons = {change.path: [patched.reasons.get(change.path, patched.reason)] for change in touched}
@@ -113,6 +115,14 @@ class Workshop:
                 await journal.learn(self.db, self.order.ref, digest(lesson), "", lesson)
             return None
         candidate.snapshot = await snapshots.save(self.db, self.order.ref.workspace, patched.files)
+        grounds = Grounds(
+            proposer=proposer,
+            parents=[parent for parent in (*parents, copied_from) if parent and parent != self.live],
+            reasons={path: why for path, (why,) in reasons.items()},
+            cause=patched.cause,
+            cases=list(patched.cases),
+        )
+        await origins.add_grounds(self.db, self.order.ref, self.order.cycle, candidate.snapshot, grounds)
         if not self.choice.find(candidate.snapshot):
             self.choice.candidates.append(candidate.stacked_on([*filter(None, map(self.choice.find, parents))], passed))
         return candidate.snapshot

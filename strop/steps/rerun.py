@@ -1,0 +1,61 @@
+"""Running a recorded input again, as a trial would."""
+
+from strop.core import messages as m
+from strop.core.cases import Case, case_id
+from strop.core.conversations import before_answer
+from strop.core.manifest import manifest_of
+from strop.core.rerun import Rerun, Side, side_effects
+from strop.core.scoring import matches
+from strop.core.values import storable
+from strop.errors import InputError
+from strop.llm.errors import ModelError, RetryLaterError
+from strop.sandbox.runner import Result
+from strop.steps.site import Site
+from strop.store import agents, cases, intake, reruns
+
+
+async def rerun(site: Site, order: m.RerunOrder) -> m.Finding:
+    ref, workings = order.ref, reruns.workings(site.pool, order)
+    version, seq, run = await reruns.recorded(site.pool, ref, order.run)
+    files = await agents.files_of(site.pool, ref, order.version)
+    manifest, tool_calls = manifest_of(files), run.get("tool_calls", [])
+    turn = before_answer(run["input"], run.get("output"))
+    asked = await intake.as_agent_takes(site.pool, ref, manifest, turn, run.get("conversation"), seq)
+    try:
+        async with site.open(ref, files, workings.scope) as counsel, counsel.bench.seat(files) as agent:
+            result = await agent.call(asked, workings.scope, tool_calls)
+    except (InputError, ModelError, RetryLaterError) as error:  # someone is waiting, so no fault is sat out
+        return m.Finding(stop=str(error))
+    kept = {name: run.get(name) for name in ("output", "error", "steps", "seconds", "tokens")}
+    found = Rerun(
+        agent=ref.agent,
+        run=order.run,
+        input=asked,
+        recorded=Side(version=version, side_effects=side_effects(tool_calls), **kept),
+        new=_side(order.version, result),
+        unrecorded=list(result.unrecorded),
+    )
+    case = (await cases.by_id(site.pool, ref, [case_id(asked)])).get(case_id(asked))
+    if case and case.expected is not None and not case.retired:
+        found.expected, found.expected_from = case.expected, _source(case)
+        for side in (found.recorded, found.new):
+            side.as_expected = not side.error and matches(manifest, case.expected, side.output)
+    await workings.put(found)
+    return m.Finding(summary=f"Different: {', '.join(found.differs)}" if found.differs else "No difference")
+
+
+def _side(version: int, result: Result) -> Side:
+    side = Side(version=version, error=storable(result.error), seconds=result.seconds, tokens=result.tokens)
+    try:
+        side.output, side.steps, side.side_effects = map(storable, (result.output, result.steps, [*result.attempts]))
+    except ValueError as error:
+        side.error = f"The output {error}."
+    return side
+
+
+def _source(case: Case) -> str:
+    if case.source != "feedback":
+        return "the owner's cases"
+    if case.confirmed:
+        return "an answer that was rated good"
+    return f"{case.expected_by}'s feedback" if case.expected_by else "feedback"
