@@ -46,11 +46,9 @@ _PANELS = {
         "reading.diff",
         "reading.report",
         "reading.log",
-        "explaining.why",
-        "explaining.rerun",
         "skills.skills",
     ],
-    "Debug": ["debugging.history", "debugging.replay"],
+    "Debug": ["explaining.why", "explaining.rerun", "debugging.history", "debugging.replay"],
 }
 _PLACES = {place.split(".")[1].rstrip("_"): (panel, place) for panel, places in _PANELS.items() for place in places}
 

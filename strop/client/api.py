@@ -151,9 +151,6 @@ class Api:
     def workspace(self) -> Json:
         return self._get("/v1/workspace")
 
-    def workspaces(self) -> Json:
-        return self._get("/v1/workspaces")
-
     def cap_workspace(self, auto: Sequence[str] | None) -> Json:
         return self._send("PUT", "/v1/workspace", json={"auto": auto})
 
@@ -213,10 +210,6 @@ class Api:
 
     def workspaces(self) -> Json:
         return self._get("/v1/workspaces")
-
-    def enter(self, workspace: str) -> None:
-        """Ask about this workspace from now on."""
-        self._http.headers["Strop-Workspace"] = quote(workspace)
 
     def histories(self, agent: str, **filters: Json) -> Json:
         return self._get(_path(agent, "/histories"), **filters)

@@ -7,7 +7,7 @@ import pytest
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
 from tests.acceptance.modelled import ASKS, modelled, reading
 from tests.acceptance.test_searching import keyed, script
-from tests.acceptance.test_talking import ruled
+from tests.acceptance.test_talking import change, edit, ruled
 from tests.agents import complaints, jsonl, topics, unique_name
 from tests.model_server import ModelServer, RejectedKey, in_turn
 from tests.unit.test_real_cases import chat
@@ -69,12 +69,13 @@ def test_a_row_of_examples_names_the_item_that_it_came_from(api):
 
 
 def test_a_told_rule_names_the_words(api):
-    agent = ruled(api, None)
-    api.tell(agent.name, "Be short.")
+    with ModelServer(in_turn(change(edit("add", "Be short.")))) as server:
+        agent = ruled(api, server)
+        api.tell(agent.name, "Fewer words, please")
     agent.wait_for(live_version=2)
     found = api.why(agent.name, "rules.md")
     (line,) = [line for line, _, maker in stretches(found) if maker == "told"][-1:]
-    assert "words    Be short." in api.why(agent.name, f"rules.md:{line}")["text"]
+    assert "words    Fewer words, please" in api.why(agent.name, f"rules.md:{line}")["text"]
 
 
 ACTS = """\
@@ -148,7 +149,7 @@ def test_a_repeat_calls_models_through_the_gateway_and_counts_their_tokens(api, 
         agent = modelled(api, server, setup, feedback=[])
         agent.send_runs([{"id": "r", "input": "billing 1", "output": "unknown"}])
         new = api.rerun("r", agent=agent.name)["new"]
-        with pytest.raises(StropError, match="could not be repeated: .*key"):
+        with pytest.raises(StropError, match=r"could not be repeated: .*key"):
             api.rerun("r", agent=agent.name)
     assert new["output"] == "billing"
     assert stack.sql("select sum(tokens) from model_calls where agent = $1", agent.name)[0][0] == new["tokens"] > 0
