@@ -58,6 +58,7 @@ class Reading:
     filled: bool = False
     by_run: bool = False  # ask for traffic to be split by run from now on
     progress: str = ""
+    done: float = 0  # the part of its runs that the stage has had
 
 
 def harm_wealth(bets: Mapping[tuple[bool, int], int]) -> float:
@@ -70,6 +71,10 @@ def harm_wealth(bets: Mapping[tuple[bool, int], int]) -> float:
 def harm(manifest: Manifest, bets: Mapping[tuple[bool, int], int]) -> str | None:
     if harm_wealth(bets) < 1 / manifest.rollout.alpha:
         return None
+    return complaints(bets)
+
+
+def complaints(bets: Mapping[tuple[bool, int], int]) -> str:
     on_new = sum(count for (new, _), count in bets.items() if new)
     due = sum(count * share / 100 for (_, share), count in bets.items())
     total = counted(sum(bets.values()), "complaint")
@@ -91,6 +96,7 @@ def read(manifest: Manifest, stage: Stage, new: Side, old: Side, bets: Mapping[t
         filled=filled,
         by_run=stalled and not (filled or stage.by_run or stage.share == 100),
         progress=progress if stage.runs else f"no traffic yet, {progress}",
+        done=min(stage.units_on_new / needed, 1) if needed else 1,
     )
 
 

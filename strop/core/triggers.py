@@ -5,7 +5,7 @@ Each trigger gives a `Reading` of the evidence that no cycle has taken up, so th
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from strop.core import signs
@@ -21,10 +21,24 @@ SCORE = "score"
 
 
 @dataclass(frozen=True)
+class Gauge:
+    """One trigger, as its owner is shown it."""
+
+    name: str
+    text: str
+    fired: bool
+    filled: float | None = None  # how far it is towards firing, if it fires on a count
+
+
+@dataclass(frozen=True)
 class Reading:
     due: str | None
     progress: str
     wake_at: datetime | None = None
+    gauges: tuple[Gauge, ...] = field(default=(), compare=False)
+
+    def named(self, name: str, filled: float | None = None) -> "Reading":
+        return replace(self, gauges=(Gauge(name, self.progress, bool(self.due), filled),) if self.progress else ())
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,7 @@ def combined(readings: Iterable[Reading]) -> Reading:
         "; ".join(reading.due for reading in readings if reading.due) or None,
         "; ".join(reading.progress for reading in readings if reading.progress),
         min((reading.wake_at for reading in readings if reading.wake_at), default=None),
+        tuple(gauge for reading in readings for gauge in reading.gauges),
     )
 
 
@@ -56,14 +71,14 @@ def of_failures(trigger: Trigger, fresh: Sequence[Failures]) -> Reading:
     window = f" within {spoken(trigger.within)}" if trigger.within else ""
     weight, sent = _weight(trigger, fresh), sum(group.count for group in fresh)
     capped = f" ({sent - weight:,} more are over the cap for one author)" if sent > weight else ""
-    readings = [_count(weight, trigger.failures, window + capped)]
+    readings = [_count("failures", weight, trigger.failures, window + capped)]
     if trigger.per_key:
         by_key = defaultdict(list)
         for group in fresh:
             if group.key is not None:
                 by_key[group.key].append(group)
         most, key = max(((_weight(trigger, groups), key) for key, groups in by_key.items()), default=(0, "one key"))
-        readings.append(_count(most, trigger.per_key, f" on {clip(key, 60)}{window}"))
+        readings.append(_count("failures on one key", most, trigger.per_key, f" on {clip(key, 60)}{window}"))
     return combined(readings)
 
 
@@ -78,10 +93,10 @@ def _weight(trigger: Trigger, groups: Iterable[Failures]) -> int:
     return measured + sum(min(count, trigger.author_cap or count) for count in by_author.values())
 
 
-def _count(count: int, needed: int, which: str) -> Reading:
+def _count(name: str, count: int, needed: int, which: str) -> Reading:
     if count >= needed:
-        return fired(counted(count, "failure") + which)
-    return Reading(None, f"{count:,} of {counted(needed, 'failure')}{which}")
+        return fired(counted(count, "failure") + which).named(name, 1)
+    return Reading(None, f"{count:,} of {counted(needed, 'failure')}{which}").named(name, count / needed)
 
 
 def of_critical(trigger: Trigger, reports: int) -> Reading:

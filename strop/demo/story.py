@@ -62,11 +62,13 @@ class Story:
         self._last_entry = 0
         self._report_shown = False
 
-    def play(self) -> Outcome:
+    def play(self, once_registered: Callable[[], None] | None = None) -> Outcome:
         tickets = self._tickets
         self._say(f"\nThe owner registers a router that knows only the names of {len(tickets.queues)} queues.")
         self._api.register(application.first_version(tickets.queues))
         self._follow()
+        if once_registered:
+            once_registered()
         before = self._measure()
 
         *learning, after_edit = waves(tickets.stream, len(tickets.queues))

@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import replace
 
+from strop.core import lifecycle, rollout, triggers
 from strop.core import messages as m
-from strop.core import rollout, triggers
 from strop.core.manifest import Manifest
 from strop.core.values import counted
 from strop.steps.triggers import check_outcomes, read_triggers
-from strop.store import agents, digest, errands, exposures, introspection, sampling, tallies
+from strop.store import agents, cycles, digest, errands, exposures, gauges, introspection, sampling, tallies
 from strop.store.database import Db, Pool
 
 
@@ -19,26 +19,35 @@ async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
     await digest.digest(pool, ref, manifest)
     if await sampling.is_due(pool, ref):
         await sampling.sample(pool, ref, manifest)
-    trigger = triggers.combined([await read_triggers(pool, ref, manifest, now.live), checks])
-    progress = trigger.progress
+    trigger = triggers.combined([await read_triggers(pool, ref, manifest, now.live), checks.named("outcomes")])
     if early := await digest.awaiting_runs(pool, ref):
-        progress += f"; {counted(early, 'feedback item names', 'feedback items name')} a run that has not come"
+        text = f"{counted(early, 'feedback item names', 'feedback items name')} a run that has not come"
+        trigger = triggers.combined([trigger, triggers.Reading(None, text).named("unread feedback")])
     counts = await tallies.read(pool, ref)
     traffic = await _traffic(pool, ref, manifest, now, counts)
     introspects_at = await introspection.keep_schedule(pool, ref, manifest)
     undone = await errands.next_up(pool, ref)
+    policy = await agents.policy(pool, ref, manifest)
+    shown = gauges.Gauges(triggers=list(trigger.gauges), revision=now.revision, traffic=traffic)
+    await gauges.save(pool, ref, shown, stages=len(policy.stages), asks=await _asks(pool, ref, policy, now.live))
     return m.Surveyed(
         feedback_total=counts[tallies.FEEDBACK],
         due=trigger.due,
-        progress=progress,
+        progress=trigger.progress,
         wake_at=min(filter(None, (trigger.wake_at, introspects_at)), default=None),
         marks=tallies.marks(counts),
-        policy=await agents.policy(pool, ref, manifest),
+        policy=policy,
         errands=bool(undone),
         new_errands=any(not errand.attempts and not errand.wait for errand in undone),
         live_failures=counts[tallies.on_version(tallies.FAILURES, now.live)],
-        rollout=m.RolloutReading(revision=now.revision, **vars(traffic)),
+        rollout=m.RolloutReading.model_validate(vars(traffic) | {"revision": now.revision}),
     )
+
+
+async def _asks(db: Db, ref: m.Ref, policy: m.Policy, live: int) -> int | None:
+    """The cycle whose proposal waits for a person."""
+    proposal = (await cycles.loose_ends(db, ref, live))[2]
+    return proposal.cycle if proposal and lifecycle.State(ref=ref, policy=policy).needs_approval(proposal) else None
 
 
 async def _traffic(

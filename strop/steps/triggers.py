@@ -39,14 +39,14 @@ async def read_triggers(pool: Pool, ref: Ref, manifest: Manifest, live: int) -> 
     trigger = manifest.trigger
     readings = [
         triggers.of_failures(trigger, await evidence.failures(pool, ref, trigger)),
-        triggers.of_critical(trigger, await evidence.critical_reports(pool, ref)),
+        triggers.of_critical(trigger, await evidence.critical_reports(pool, ref)).named("critical reports"),
         *await _of_runs(pool, ref, manifest, live),
     ]
     if triggers.SCORE in trigger.floors:
-        readings.append(await _of_scores(pool, ref, trigger, live))
+        readings.append((await _of_scores(pool, ref, trigger, live)).named("floor score"))
     if trigger.every:
         since, news = await evidence.last_cycle(pool, ref)
-        readings.append(triggers.of_schedule(trigger.every, since, datetime.now(UTC), news=news))
+        readings.append(triggers.of_schedule(trigger.every, since, datetime.now(UTC), news=news).named("schedule"))
     return triggers.combined(readings)
 
 
@@ -78,4 +78,4 @@ async def _of_runs(pool: Pool, ref: Ref, manifest: Manifest, live: int) -> list[
             readings.append(await asyncio.to_thread(triggers.of_sign, manifest, name, fresh, live))
             await evidence.note_sign(pool, ref, name, live, readings[-1], fresh[-1]["seq"] if fresh else 0)
     await tallies.add(pool, ref, {tallies.NEXT_LOOK: look_at - counts[tallies.NEXT_LOOK]})
-    return readings
+    return [reading.named(name) for name, reading in zip(names, readings, strict=True)]

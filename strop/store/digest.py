@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 
 from strop.core import conversations
 from strop.core.cases import (
@@ -20,7 +21,7 @@ from strop.core.manifest import Manifest
 from strop.core.messages import Ref
 from strop.core.triggers import SCORE
 from strop.core.values import Json
-from strop.store import cases, exposures, intake, tallies
+from strop.store import cases, exposures, intake, quality, tallies
 from strop.store.database import Db, Pool, key, lock_cases, transaction
 
 BATCH = 1_000
@@ -32,6 +33,7 @@ _INHERITED = ("input", "output", "key", "conversation")
 _JOINED = """
     select f.id, f.body, f.crash or f.outcome as measured, f.replaces, f.case_id, old.bodies as old_bodies,
            runs.body as run_body, runs.seq as run_seq, f.grade,
+           coalesce(runs.created_at, old.at, f.created_at) as at,
            coalesce(runs.version, old.version, f.version) as version, next.id is not null as replaced
     from feedback f
     left join lateral (select id from feedback where (workspace, agent, replaces) = ($1, $2, f.id) limit 1) next on true
@@ -47,6 +49,7 @@ _JOINED = """
         select json_agg(body order by steps desc) as bodies,
                (array_agg(run order by steps) filter (where run is not null))[1] as run,
                (array_agg(version order by steps desc))[1] as version,
+               min(created_at) as at,
                bool_or(replaces is null or has_input or run is not null) as whole
         from chain
     ) old on true
@@ -66,6 +69,7 @@ class _Read:
     stands_for_a_run: bool
     tool_calls: Sequence[Json] = ()
     ungraded: bool = False
+    at: datetime | None = None  # when the answer that it is about was given
 
     @property
     def case(self) -> str | None:
@@ -100,7 +104,8 @@ async def _read(db: Db, ref: Ref, manifest: Manifest, row: Json) -> _Read:
         unread = item.model_copy(update={"input": None, "run": None})
         return _Read(unread, row["version"], False, row["replaced"], False, ungraded=True)
     item.input = await intake.as_agent_takes(db, ref, manifest, item.input, item.conversation, row["run_seq"])
-    return _Read(item, row["version"], is_failure(manifest, item), row["replaced"], alone, run.get("tool_calls", ()))
+    failure = is_failure(manifest, item)
+    return _Read(item, row["version"], failure, row["replaced"], alone, run.get("tool_calls", ()), at=row["at"])
 
 
 async def digest(pool: Pool, ref: Ref, manifest: Manifest) -> None:
@@ -123,7 +128,8 @@ async def digest(pool: Pool, ref: Ref, manifest: Manifest) -> None:
 async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]) -> None:
     totals = await tallies.read(db, ref)
     counts: Counter[str] = Counter()
-    undone = await _withdraw(db, ref, [read.item.replaces for read in batch if read.item.replaces], counts)
+    withdrawn = await _withdraw(db, ref, [read.item.replaces for read in batch if read.item.replaces], counts)
+    undone = {case for case in withdrawn.values() if case}
     before = await cases.by_id(db, ref, {read.case for read in batch if read.case} | undone)
     after = before | {name: await _rebuilt(db, ref, manifest, before[name]) for name in undone}
     split = await cases.split(db, ref, [(read.item.input, read.item.conversation) for read in batch if read.case])
@@ -145,7 +151,7 @@ async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]
     await db.executemany(
         """
         update feedback set digested = true, failure = $4, replaced = $5, version = $6, case_id = $7,
-            key = $8, author = $9, critical = $10, score = $11,
+            key = $8, author = $9, critical = $10, score = $11, counted_at = $12,
             claimed_by = coalesce(
                 (select 0 from reverts r where (r.workspace, r.agent, r.version) = ($1, $2, $6)), claimed_by
             )
@@ -163,6 +169,7 @@ async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]
                 read.item.author,
                 bool(read.item.critical),
                 read.score if scored else None,
+                None if read.replaced or read.score is None else read.at,
             )
             for read in batch
         ],
@@ -175,18 +182,19 @@ async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]
         )
     complained_of = [read.item.run for read in batch if read.failure and read.item.run]
     await exposures.place_bets(db, ref, complained_of, [read.item.replaces for read in batch if read.item.replaces])
+    await quality.count_ratings(db, ref, [read.item.id for read in batch if read.item.id], list(withdrawn))
     await tallies.add(db, ref, counts)
 
 
-async def _withdraw(db: Db, ref: Ref, ids: list[str], counts: Counter[str]) -> set[str]:
-    """Take back feedback that was read before its correction came. Return the cases that it shaped."""
+async def _withdraw(db: Db, ref: Ref, ids: list[str], counts: Counter[str]) -> dict[str, str | None]:
+    """Take back feedback that was read before its correction came. Return the case that each item shaped."""
     if not ids:
-        return set()
+        return {}
     rows = await db.fetch(
         """
         update feedback set replaced = true
         where workspace = $1 and agent = $2 and id = any($3) and digested and not replaced
-        returning failure and not ungraded as failure, version, case_id
+        returning id, failure and not ungraded as failure, version, case_id
         """,
         *key(ref),
         ids,
@@ -194,7 +202,7 @@ async def _withdraw(db: Db, ref: Ref, ids: list[str], counts: Counter[str]) -> s
     for row in rows:
         if row["failure"]:
             counts.subtract([tallies.FAILURES, tallies.on_version(tallies.FAILURES, row["version"])])
-    return {row["case_id"] for row in rows if row["case_id"]}
+    return {row["id"]: row["case_id"] for row in rows}
 
 
 async def _rebuilt(db: Db, ref: Ref, manifest: Manifest, case: Case) -> Case:

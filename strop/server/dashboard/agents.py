@@ -1,0 +1,145 @@
+"""The list of agents, an agent's overview, and what a person can ask of it there."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Form, Query, Request
+from fastapi.responses import Response
+
+from strop.core import quality, rollout
+from strop.core.durations import spoken
+from strop.core.feedback import Prose
+from strop.core.manifest import Manifest
+from strop.core.values import Json
+from strop.server import control, reading
+from strop.server.context import About, Called
+from strop.server.dashboard import pages, plots
+from strop.server.dashboard.measures import over_time, spending
+from strop.store import agents, exposures, gauges, roster
+from strop.store import quality as rollup
+
+AGENTS_A_PAGE = 50
+LATEST_VERSIONS = 6
+SPARKLINE_SLOTS = 32
+
+router = pages.page_router()
+
+Name = Annotated[str, Query(max_length=200)]
+Version = Annotated[int, Form(ge=1, lt=2**31)]
+
+
+@router.get("")
+async def every_agent(
+    request: Request, caller: Called, q: Name = "", rank: Annotated[int, Query(ge=0, le=9)] = 0, after: Name = ""
+) -> Response:
+    pool, workspace = caller.pool, caller.workspace
+    q, after = ("".join(filter(str.isprintable, text)).strip() for text in (q, after))
+    needs, rows = await asyncio.gather(
+        roster.needs(pool, workspace, q), roster.page(pool, workspace, q, (rank, after), AGENTS_A_PAGE + 1)
+    )
+    rows, more = rows[:AGENTS_A_PAGE], rows[AGENTS_A_PAGE:]
+    lives = await rollup.lives(pool, workspace, [row["agent"] for row in rows])
+    spans = {name: quality.span(*life, quality.LENGTHS["month"], SPARKLINE_SLOTS) for name, life in lives.items()}
+    slots = await rollup.slots(pool, workspace, spans)
+    for row in rows:
+        row["quality"] = quality.read(spans[row["agent"]], slots[row["agent"]])
+        row["sparkline"] = plots.sparkline(row["quality"])
+    here = pages.base(caller)
+    return pages.render(
+        request,
+        "agents.html",
+        caller,
+        rows=rows,
+        needs=needs,
+        q=q,
+        first=after and pages.link(here, q=q),
+        following=more and pages.link(here, q=q, rank=rows[-1]["rank"], after=rows[-1]["agent"]),
+    )
+
+
+@router.get("/{agent}")
+async def overview(
+    request: Request, about: About, period: quality.Period = "all", measure: quality.Measure | None = None
+) -> Response:
+    pool, ref, now = about.pool, about.ref, about.routing
+    status, found, manifest, versions, surveyed, spent = await asyncio.gather(
+        reading.status(about),
+        over_time(about, period, measure),
+        agents.manifest_of(pool, ref, now.live),
+        roster.latest_versions(pool, ref, LATEST_VERSIONS),
+        gauges.read(pool, ref),
+        spending(about),
+    )
+    live = next((row for row in versions if row["version"] == now.live), versions[0])
+    return pages.render(
+        request,
+        "agent.html",
+        about,
+        status=status,
+        now=now,
+        manifest=manifest,
+        cooldown=manifest.publish.cooldown and spoken(manifest.publish.cooldown),
+        quality=found,
+        plot=plots.plot(found),
+        period=period,
+        chosen_measure=measure,
+        versions=versions,
+        live=live,
+        report=await agents.report(pool, ref, live["version"]),
+        counts=await rollup.of_versions(pool, ref, [row["version"] for row in versions]),
+        triggers=surveyed.triggers,
+        rollout=await _rollout(about, manifest, surveyed) if now.live != now.stable else None,
+        spent=spent,
+    )
+
+
+async def _rollout(about: About, manifest: Manifest, surveyed: gauges.Gauges) -> dict[str, Json]:
+    policy, now = manifest.policy(), about.routing
+    bets = await exposures.bets(about.pool, about.ref, now.live)
+    return {
+        "shares": [policy.share(stage) for stage in range(len(policy.stages) + 1)],
+        "watching": now.stage >= len(policy.stages),
+        "least_time": policy.least_time(now.stage) and spoken(policy.least_time(now.stage)),
+        "traffic": surveyed.traffic if surveyed.revision == now.revision else rollout.Reading(),
+        "complaints": bets and rollout.complaints(bets),
+        "wealth": rollout.harm_wealth(bets),
+        "proof": 1 / manifest.rollout.alpha,
+    }
+
+
+@router.post("/{agent}/pause")
+async def pause(request: Request, about: About) -> Response:
+    await control.ask(about, "pause")
+    return pages.done(request, pages.base(about), f"{about.ref.agent} is paused.")
+
+
+@router.post("/{agent}/resume")
+async def resume(request: Request, about: About) -> Response:
+    await control.ask(about, "resume")
+    return pages.done(request, pages.base(about), f"{about.ref.agent} has resumed.")
+
+
+@router.post("/{agent}/improve")
+async def improve(request: Request, about: About) -> Response:
+    answer = await control.improve(about)
+    return pages.done(request, f"{pages.base(about)}/cycles/{answer.cycle}")
+
+
+@router.post("/{agent}/promote")
+async def promote(
+    request: Request, about: About, version: Version, to_stable: Annotated[bool, Form()] = False
+) -> Response:
+    await control.ask(about, "promote", control.Ask(version=version, all=to_stable))
+    now = await agents.standing(about.pool, about.ref)
+    state = "stable" if now.live == now.stable else f"on {now.share}% of traffic"
+    return pages.done(request, pages.base(about), f"v{now.live} is {state}.")
+
+
+@router.post("/{agent}/rollback")
+async def roll_back(
+    request: Request, about: About, version: Version, reason: Annotated[Prose, Form()] = ""
+) -> Response:
+    answer = await control.ask(about, "rollback", control.Ask(version=version, reason=(reason or "").strip()))
+    return pages.done(
+        request, pages.base(about), f"v{version} is rolled back, and v{answer.live_version} is live again."
+    )

@@ -1,0 +1,83 @@
+"""A workspace's agents and an agent's latest versions, from the records alone: no workflow is asked."""
+
+from strop.core.messages import Ref
+from strop.core.values import Json
+from strop.store.database import Db, key
+
+NEEDS = ("approval", "trouble", "revert", "paused", None)  # the most pressing first
+
+# A proposal that has been marked since the survey has been approved, or is about to be surveyed again.
+_RANKED = """
+    with open as (
+        select agent, bool_or(state <> 'waiting') as improving, bool_or(state = 'waiting') as waiting,
+               max(cycle) filter (where state = 'waiting' and cycle = asks and updated_at <= at) as asks,
+               max(trouble) filter (where state = 'running') as trouble
+        from cycles left join surveys using (workspace, agent)
+        where workspace = $1 and state in ('queued', 'running', 'waiting') group by 1
+    ), stuck as (
+        select agent, max(problem) as problem from errands
+        where workspace = $1 and state = 'pending' and problem is not null group by 1
+    ), reverted as (
+        select agent, max(version) as reverted, max(created_at) as reverted_at from reverts
+        where workspace = $1 and created_at > now() - interval '1 day' group by 1
+    ), ranked as (
+        select agent, live, stable, revision, paused, improving, waiting, asks, reverted, reverted_at,
+               coalesce(trouble, problem) as trouble,
+               case when asks is not null then 0 when coalesce(trouble, problem) is not null then 1
+                    when reverted is not null then 2 when paused then 3 else 4 end as rank
+        from agents left join open using (agent) left join stuck using (agent) left join reverted using (agent)
+        where workspace = $1 and live is not null and strpos(lower(agent), lower($2)) > 0
+    )
+"""
+
+
+async def needs(db: Db, workspace: str, named: str) -> dict[str | None, int]:
+    """How many of the agents with `named` in their name have each need."""
+    rows = await db.fetch(f"{_RANKED} select rank, count(*) from ranked group by 1 order by 1", workspace, named)
+    return {NEEDS[rank]: count for rank, count in rows}
+
+
+async def page(db: Db, workspace: str, named: str, after: tuple[int, str], limit: int) -> list[dict[str, Json]]:
+    """Those that need a person come first. `after` is the rank and name of the last on the page before."""
+    rows = await db.fetch(
+        f"""
+        {_RANKED}
+        select shown.*, share, case
+            when paused then 'paused'
+            when shown.live <> shown.stable and stage < stages then 'rolling_out'
+            when improving then 'improving'
+            when asks is not null then 'awaiting_approval'
+            when waiting then 'cooling_down'
+            when shown.live <> shown.stable then 'watching'
+            else 'idle' end as phase
+        from (select * from ranked where (rank, agent) > ($3, $4) order by rank, agent limit $5) shown,
+        lateral (
+            select share, stage, (select stages from surveys s where (s.workspace, s.agent) = ($1, shown.agent))
+            from routings r where (r.workspace, r.agent, r.revision) = ($1, shown.agent, shown.revision) limit 1
+        ) routing order by rank, agent
+        """,
+        workspace,
+        named,
+        *after,
+        limit,
+    )
+    return [dict(row, need=NEEDS[row["rank"]]) for row in rows]
+
+
+async def latest_versions(db: Db, ref: Ref, most: int) -> list[dict[str, Json]]:
+    """Newest first. The live and the stable one are among them, however old."""
+    rows = await db.fetch(
+        """
+        select version, previous, cycle, unproven, published_by, v.created_at,
+               r.reason as revert_reason, r.created_at as reverted_at
+        from versions v left join reverts r using (workspace, agent, version)
+        where workspace = $1 and agent = $2 and version = any(array(
+            (select version from versions where workspace = $1 and agent = $2 order by version desc limit $3)
+            union select unnest(array[live, stable]) from agents where workspace = $1 and agent = $2
+        ))
+        order by version desc
+        """,
+        *key(ref),
+        most,
+    )
+    return [dict(row) for row in rows]
