@@ -35,6 +35,14 @@ class Candidate(BaseModel):
         return "; ".join(dict.fromkeys(why for whys in self.reasons.values() for why in whys)) or self.reason
 
 
+class Sent(BaseModel):
+    """A folder that was sent as a cycle's proposal, before any guard saw it."""
+
+    snapshot: str
+    base: int
+    edits: int | None = None  # the cycle whose proposal it is an edit of
+
+
 class Choice(BaseModel):
     candidates: list[Candidate] = []
     chosen: Candidate | None = None

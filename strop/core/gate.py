@@ -87,6 +87,10 @@ class Pool:
             return max(self.failed_traffic, 1) / (max(self.failed_traffic, 1) + self.other_traffic)
         return self.complaints / (self.complaints + self.ordinary)
 
+    def as_played(self, unseen: Sequence[Pair]) -> "Pool":
+        """Ordinary cases that could not be played must not dilute the weight of those that were."""
+        return replace(self, ordinary=self.ordinary - sum(p.presumed and not (p.scored or p.complaint) for p in unseen))
+
     def weights(self) -> dict[bool, float]:
         """The weight of a complaint (True) and of an ordinary case (False)."""
         complaint = self.complaint_share / max(self.complaints, 1)
@@ -139,7 +143,10 @@ def log_wealth(gains: Iterable[float]) -> float:
 
 
 def _log_wealth(counts: Mapping[float, float]) -> float:
-    logs = [sum(count * math.log1p(stake * gain) for gain, count in counts.items()) for stake in STAKES]
+    return log_mean([sum(count * math.log1p(stake * gain) for gain, count in counts.items()) for stake in STAKES])
+
+
+def log_mean(logs: Sequence[float]) -> float:
     top = max(logs)
     return top + math.log(sum(math.exp(log - top) for log in logs) / len(logs))
 
@@ -148,8 +155,7 @@ def weigh(pairs: Sequence[Pair], pool: Pool, alpha: float) -> Evidence:
     """The verdict on the pairs run so far. Only `unsure` can be changed by more of them."""
     unseen = [pair for pair in pairs if pair.held_out]
     scored = [pair for pair in unseen if pair.scored]
-    # Ordinary cases that could not be played must not dilute the weight of those that were.
-    pool = replace(pool, ordinary=pool.ordinary - sum(p.presumed and not (p.scored or p.complaint) for p in unseen))
+    pool = pool.as_played(unseen)
     weights = pool.weights()
     gains = [weights[pair.complaint] * pair.gain for pair in scored]
     complaints = Tally.of([pair for pair in scored if pair.complaint])

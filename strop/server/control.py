@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from strop.core import examples, wire
 from strop.core import messages as m
+from strop.core.candidates import Sent
 from strop.core.feedback import Prose
 from strop.core.fields import Kind
 from strop.core.kinds import graph, parameters
@@ -18,9 +19,10 @@ from strop.core.rows import read_suite
 from strop.core.snapshot import Files
 from strop.core.values import Json, clip
 from strop.errors import InputError
-from strop.server.context import About, Called, Caller
+from strop.server.context import About, Called, Caller, Subject
 from strop.store import agents, intake, journal, snapshots
 from strop.store.database import transaction
+from strop.store.workings import Workings
 
 CASES_TO_CHECK = 20
 ANNOUNCEMENT_LOOKS = 100
@@ -178,7 +180,17 @@ async def improve(about: About, body: Improvement | None = None) -> m.Answer:
         snapshot = await snapshots.save(about.pool, about.workspace, wire.unpack(body.files))
     elif about.token:
         raise HTTPException(403, "An agent's token may start a cycle only on a proposal of its own. Send `files`.")
-    return await about.conductor.ask(about.ref, m.Improve(by=about.name, snapshot=snapshot, by_agent=bool(about.token)))
+    return await start_cycle(about, snapshot)
+
+
+async def start_cycle(about: Subject, snapshot: str | None, *, edits: int | None = None) -> m.Answer:
+    """What was sent is noted, so that it can be shown and edited even if a guard refuses it."""
+    request = m.Improve(by=about.name, snapshot=snapshot, by_agent=bool(about.token))
+    answer = await about.conductor.ask(about.ref, request)
+    if snapshot and answer.cycle:
+        sent = Sent(snapshot=snapshot, base=answer.live_version, edits=edits)
+        await Workings.of_cycle(about.pool, about.ref, answer.cycle).put(sent)
+    return answer
 
 
 @router.post("/agents/{agent}/{action}")

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query
 from strop.core import messages as m
 from strop.core import wire
 from strop.core.candidates import Choice
+from strop.core.course import Difference, Group
 from strop.core.gate import Evidence
 from strop.core.lifecycle import Status
 from strop.core.patch import unified_diff
@@ -18,12 +19,13 @@ from strop.errors import NotFoundError
 from strop.server import roles
 from strop.server.context import About, Called
 from strop.steps import reports
-from strop.store import agents, cycles, journal, snapshots
+from strop.store import agents, cycles, journal, snapshots, story
 from strop.store.workings import Workings
 
 router = APIRouter(prefix="/v1/agents")
 
 Number = Annotated[int | None, Query(ge=0, lt=2**31)]
+Limit = Annotated[int, Query(ge=1, le=1_000)]
 
 
 @router.get("")
@@ -104,6 +106,21 @@ async def _proposal(about: About, cycle: int | None, *, default: bool) -> m.Prop
     if not (proposal := (await cycles.get(about.pool, about.ref, cycle))["proposal"]):
         raise NotFoundError(f"Cycle {cycle} of {about.ref.agent} has no proposal.")
     return m.Proposal.model_validate(proposal)
+
+
+@router.get("/{agent}/cycles")
+async def cycle_list(about: About, before: Number = None, limit: Limit = 50) -> list[dict[str, Json]]:
+    """Newest first. For the next page, give the last one's number as `before`."""
+    return await story.cycles(about.pool, about.ref, before=before, limit=limit)
+
+
+@router.get("/{agent}/cycles/{number}/cases")
+async def cycle_cases(
+    about: About, number: int, group: Group = "lost", after: Number = None, limit: Limit = 50
+) -> list[Difference]:
+    """Cases on which the proposal and the live version differed. For more, give the last `place` as `after`."""
+    await cycles.get(about.pool, about.ref, number)
+    return await story.differences(about.pool, about.ref, number, group, after=after or 0, limit=limit)
 
 
 @router.get("/{agent}/cycles/{number}")

@@ -1,16 +1,17 @@
 """A paired trial of one snapshot against another, run until the gate is sure or the cases are used up."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from strop.core import messages as m
 from strop.core import pairing, sampling
 from strop.core.candidates import Choice
 from strop.core.cases import Case
+from strop.core.course import Course, Met, differences
 from strop.core.diagnosis import Diagnosis
 from strop.core.fitness import Assessment, Runs, assess
-from strop.core.gate import Pair, Pool, next_look, weigh
+from strop.core.gate import Evidence, Pair, Pool, next_look, weigh
 from strop.core.kinds.code import shape_change
 from strop.core.manifest import Manifest, manifest_of
 from strop.core.report import Growth
@@ -23,7 +24,8 @@ from strop.steps import memory
 from strop.steps.evaluator import Evaluator
 from strop.steps.site import Site
 from strop.steps.unrated import can_judge
-from strop.store import agents, cases, cycles, journal, snapshots, tallies
+from strop.store import agents, cases, cycles, journal, snapshots, story, tallies
+from strop.store.database import transaction
 from strop.store.workings import Workings
 
 STUDY_COMPLAINTS = 10
@@ -41,6 +43,7 @@ class _Match:
     runs_spent: int = 0
     published: bool = False  # whether the challenger is a version, and so may build its dependencies
     told: bool = False  # the owner's word has no gain to prove, and meets only the critical cases
+    cycle: int | None = None  # whose proposal the challenger is
 
 
 async def gate(site: Site, order: m.CycleOrder) -> m.Proposal:
@@ -98,6 +101,7 @@ async def _try_proposal(
         study_failures=[failure.id for failure in diagnosis.failures[-STUDY_COMPLAINTS:]],
         runs_spent=spent,
         told=bool(told),
+        cycle=cycle,
     )
     judgement = await _play(site, match, lambda step: cycles.show_step(site.pool, order.ref, cycle, step))
     await memory.note_verdict(site.pool, order.ref, snapshot, judgement.verdict)
@@ -118,6 +122,9 @@ async def _play(site: Site, match: _Match, show: Callable[[str], Awaitable[None]
     sides = [match.base, match.challenger]
     # The same two snapshots always meet in the same scope, so trying again is never a fresh draw.
     scope = Workings(site.pool, match.ref, f"trial of {match.challenger} against {match.base}")
+    # Until the first verdict, the course is kept at every look, for whoever watches. After it, only with a verdict.
+    earlier = await match.record.get(Met) or Met()
+    watched = match.cycle and not await match.record.get(Evidence)
 
     async with (
         site.open(match.ref, files, match.account) as counsel,
@@ -158,6 +165,8 @@ async def _play(site: Site, match: _Match, show: Callable[[str], Awaitable[None]
             met = len(unseen) - len(unmet)
             if show:
                 await show(f"trial: {met:,} of at most {len(unseen):,} cases")
+            if watched:
+                await match.record.put(Course.of(list(pairs.values()), pool, manifest.trial.alpha, earlier))
             # The gate knows when the score is hopeless, but not when a floor or another objective is.
             size = (
                 next_look(evidence, met, len(unmet), max(evaluator.runs_left, 2))
@@ -187,7 +196,14 @@ async def _play(site: Site, match: _Match, show: Callable[[str], Awaitable[None]
     if fault := next((s.scorer_error for side in (proposal, live) for s in side.values() if s.scorer_error), None):
         evidence.reason += f"; scorer error: {clip(fault.strip().splitlines()[-1], 200)}"
     evidence.reason += pairing.caveats(list(by_id.values()), live, proposal)
-    await match.record.put(evidence)
+    async with transaction(site.pool) as db:
+        record = replace(match.record, db=db)
+        await record.put(evidence)
+        if match.cycle:
+            played = earlier.in_order(pairs.values())
+            await record.put(Course.of(played, pool, manifest.trial.alpha, earlier))
+            await record.put(Met(cases=[pair.case for pair in played]))
+            await story.keep_differences(db, match.ref, match.cycle, differences(played, by_id, live, proposal))
     growth = _growth(list(live.values()), list(proposal.values()))
     growth.metrics = {name: found.means[name] for name in terms.metrics if name in found.means}
     await match.record.put(growth)

@@ -1,0 +1,66 @@
+"""The list of cycles, one cycle told as a story, and the cases that it won and lost."""
+
+from fastapi import Request
+from fastapi.responses import Response
+
+from strop.core.candidates import Choice
+from strop.core.course import Group
+from strop.core.diagnosis import Diagnosis
+from strop.core.findings import Decision
+from strop.core.story import ending, sentence
+from strop.server import reading, story
+from strop.server.context import About
+from strop.server.dashboard import pages
+from strop.store import story as records
+from strop.store.workings import Workings
+
+PAGE = 30
+
+router = pages.page_router()
+pages.templates.filters["sentence"] = sentence
+
+
+@router.get("/{agent}/cycles")
+async def cycles(request: Request, about: About, before: reading.Number = None) -> Response:
+    rows = await reading.cycle_list(about, before, PAGE + 1)
+    listed = [(row, ending(row)) for row in rows[:PAGE]]
+    older = rows[PAGE - 1]["cycle"] if len(rows) > PAGE else None
+    return pages.render(request, "cycles.html", about, cycles=listed, before=before, older=older)
+
+
+@router.get("/{agent}/cycles/{number}")
+async def cycle(request: Request, about: About, number: int) -> Response:
+    patch = await story.patch(about, number)
+    [row] = await records.cycles(about.pool, about.ref, before=number + 1, limit=1)
+    workings = Workings.of_cycle(about.pool, about.ref, number)
+    diagnosis, proposal = await workings.get(Diagnosis), patch.proposal if patch else None
+    choice = await workings.get(Choice) or Choice()
+    status = await reading.status(about) if row["state"] == "waiting" else None
+    return pages.render(
+        request,
+        "cycle.html",
+        about,
+        cycle=row,
+        ending=ending(row),
+        status=status if status and status.proposal and status.proposal.cycle == number else None,
+        diagnosis=diagnosis,
+        failures={failure.id: failure for failure in diagnosis.failures} if diagnosis else {},
+        decision=await workings.get(Decision),
+        choice=choice,
+        lineage=choice.ancestry(choice.chosen.snapshot or "") if choice.chosen else set(),
+        patch=patch,
+        diff=await story.diff(about, patch.base, patch.snapshot) if patch else None,
+        trial=await story.trial(about, number, told=bool(proposal and proposal.told)),
+        spent=await records.spent(about.pool, about.ref, number, workings.scope),
+        events=await records.events(about.pool, about.ref, number),
+        workflow=f"{about.ref.workflow_id}/cycle/{number}",
+    )
+
+
+@router.get("/{agent}/cycles/{number}/cases")
+async def cases(
+    request: Request, about: About, number: int, group: Group = "lost", after: reading.Number = None
+) -> Response:
+    found = await reading.cycle_cases(about, number, group, after, PAGE)
+    sizes = await records.group_sizes(about.pool, about.ref, number)
+    return pages.render(request, "cycle_cases.html", about, number=number, group=group, cases=found, sizes=sizes)

@@ -1,0 +1,183 @@
+"""Reviewing the waiting proposal: approve it, reject it, or edit it."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from fastapi import Form, Query, Request
+from fastapi.responses import RedirectResponse, Response
+
+from strop.core import editing
+from strop.core.diagnosis import Diagnosis
+from strop.core.lifecycle.status import Waiting
+from strop.core.snapshot import File, check_files
+from strop.core.story import ending
+from strop.core.values import digest, storable
+from strop.errors import InputError, NotFoundError, RefusedError, StropError
+from strop.server import control, reading, story
+from strop.server.context import About, Subject
+from strop.server.dashboard import pages
+from strop.server.limits import BODY_BYTES
+from strop.store import agents, snapshots
+from strop.store import story as records
+from strop.store.workings import Workings
+
+MOST_BOXES = 30
+LONGEST_REASON = 1_000
+
+Cycle = Annotated[int, Query(ge=1, lt=2**31)]
+
+router = pages.page_router()
+
+
+@dataclass(frozen=True)
+class Box:
+    path: str
+    text: str | None  # None if it cannot be edited here
+    changed: bool
+
+
+def _seen(waiting: Waiting) -> str:
+    return digest(waiting.snapshot, waiting.verdict, waiting.reason, waiting.needs_approval)[:8]
+
+
+@router.get("/{agent}/review")
+async def review(request: Request, about: About, cycle: reading.Number = None, seen: str = "") -> Response:
+    """The address names what the page shows. So a refresh can tell that it has changed, and brings only that news."""
+    status = await reading.status(about)
+    waiting, here = status.proposal, f"{pages.base(about)}/review"
+    refreshing = "strop-refresh" in request.headers
+    if cycle is None and (refreshing or not waiting):
+        return pages.render(request, "review_empty.html", about, status=status)
+    if refreshing and cycle is not None:
+        rows = await records.cycles(about.pool, about.ref, before=cycle + 1, limit=1)
+        return pages.render(
+            request,
+            "review_news.html",
+            about,
+            status=status,
+            number=cycle,
+            ending=ending(rows[0]) if rows else None,
+            stale=not waiting or (waiting.cycle, _seen(waiting)) != (cycle, seen),
+        )
+    if not waiting or cycle not in (None, waiting.cycle):
+        return RedirectResponse(f"{pages.base(about)}/cycles/{cycle}", 303)
+    if (cycle, seen) != (waiting.cycle, _seen(waiting)):
+        return RedirectResponse(pages.link(here, cycle=waiting.cycle, seen=_seen(waiting)), 303)
+
+    patch = await story.patch(about, waiting.cycle)
+    if not patch or not patch.proposal:  # the workflow has it a moment before the records do
+        return pages.render(request, "review_empty.html", about, status=status)
+    diagnosis = await Workings.of_cycle(about.pool, about.ref, waiting.cycle).get(Diagnosis)
+    return pages.render(
+        request,
+        "review.html",
+        about,
+        status=status,
+        number=waiting.cycle,
+        stale=False,
+        proposal=patch.proposal,
+        causes=diagnosis.causes if diagnosis and not patch.sent else [],
+        diff=await story.diff(about, patch.base, patch.snapshot),
+        reasons=await story.reasons(about, waiting.cycle),
+        trial=await story.trial(about, waiting.cycle, told=bool(patch.proposal.told)),
+        longest_reason=LONGEST_REASON,
+    )
+
+
+@router.get("/{agent}/review/edit")
+async def editor(request: Request, about: About, cycle: Cycle) -> Response:
+    patch = await _patch(about, cycle)
+    return await _editor(request, about, cycle, patch, {}, None)
+
+
+@router.post("/{agent}/review/edit")
+async def edit(request: Request, about: About, cycle: Cycle) -> Response:
+    patch = await _patch(about, cycle)
+    form = await request.form(max_part_size=BODY_BYTES)
+    typed = {
+        name.removeprefix("file:"): text
+        for name, text in form.items()
+        if name.startswith("file:") and isinstance(text, str)
+    }
+    try:
+        number = await _propose(about, cycle, patch, typed)
+    except StropError as error:
+        if "text/html" not in request.headers.get("accept", ""):
+            raise
+        return await _editor(request, about, cycle, patch, typed, str(error))  # no script has kept the text
+    return pages.done(request, f"{pages.base(about)}/cycles/{number}", f"Your edit is cycle {number}'s proposal.")
+
+
+@router.post("/{agent}/review/{action}")
+async def decide(
+    request: Request,
+    about: About,
+    action: Literal["approve", "reject"],
+    cycle: Annotated[int, Form(ge=1, lt=2**31)],
+    snapshot: Annotated[str, Form(pattern="^[0-9a-f]{64}$")],
+    reason: Annotated[str, Form()] = "",
+) -> Response:
+    reason = " ".join(storable(reason).replace("\0", "").split())
+    if action == "reject" and not reason:
+        raise InputError("Say why you reject it. Later cycles read the reason.")
+    if len(reason) > LONGEST_REASON:
+        raise InputError(f"A reason may have {LONGEST_REASON:,} characters, and this one has {len(reason):,}.")
+    await control.ask(about, action, control.Ask(cycle=cycle, hash=snapshot, reason=reason or None))
+    said = "Approved." if action == "approve" else "Rejected. It will not be offered again unchanged."
+    return pages.done(request, f"{pages.base(about)}/cycles/{cycle}", said)
+
+
+async def _patch(about: Subject, cycle: int) -> story.Patch:
+    if not (patch := await story.patch(about, cycle)):
+        raise NotFoundError(f"Cycle {cycle} of {about.ref.agent} has no proposal to edit.")
+    return patch
+
+
+def _outdated(about: Subject, cycle: int, patch: story.Patch) -> str | None:
+    if patch.base == about.routing.live:
+        return None
+    return (
+        f"Cycle {cycle}'s proposal was made on v{patch.base}, and v{about.routing.live} is live now, so sending it "
+        "would undo what has changed since. Copy your text, and use it with `strop checkout` and `strop propose`."
+    )
+
+
+async def _editor(
+    request: Request, about: Subject, cycle: int, patch: story.Patch, typed: dict[str, str], error: str | None
+) -> Response:
+    """The files that the proposal changes come first, and then the others that may change."""
+    base = await agents.snapshot_of(about.pool, about.ref, patch.base)
+    manifest = await snapshots.manifest(about.pool, about.workspace, base)
+    before, after = [await snapshots.listing(about.pool, about.workspace, name) for name in (base, patch.snapshot)]
+    changed = {path for path in after if after[path] != before.get(path)}
+    paths = [path for path in after if path in changed or (path != manifest.cases and manifest.kind_of(path))]
+    paths.sort(key=lambda path: (path not in changed, path))
+    shown = {path: after[path][0] for path in paths[:MOST_BOXES]}
+    contents = await records.contents(about.pool, about.workspace, set(shown.values()), editing.LARGEST)
+    texts = {path: editing.as_typed(File(contents[name])) for path, name in shown.items() if name in contents} | typed
+    return pages.render(
+        request,
+        "review_edit.html",
+        about,
+        status_code=422 if error else 200,
+        number=cycle,
+        boxes=[Box(path, texts.get(path), path in changed or path in typed) for path in shown],
+        more=len(paths) - len(shown),
+        outdated=_outdated(about, cycle, patch),
+        error=error,
+    )
+
+
+async def _propose(about: Subject, cycle: int, patch: story.Patch, typed: dict[str, str]) -> int | None:
+    if why := _outdated(about, cycle, patch):
+        raise RefusedError(why)
+    files = await snapshots.load(about.pool, about.workspace, patch.snapshot)
+    for path, text in typed.items():
+        if path not in files or editing.as_typed(files[path]) is None:
+            raise InputError(f"{path!r} is not one of the proposal's text files.")
+        files[path] = editing.edited(files[path], text)
+    check_files(files)
+    snapshot = await snapshots.save(about.pool, about.workspace, files)
+    if snapshot == patch.snapshot:
+        raise InputError("Nothing has been changed yet.")
+    return (await control.start_cycle(about, snapshot, edits=cycle)).cycle

@@ -1,0 +1,125 @@
+"""Reading what cycles and versions have been through, a page at a time."""
+
+from collections.abc import Collection, Sequence
+
+from strop.core.course import Difference, Group
+from strop.core.messages import Ref
+from strop.core.values import Json
+from strop.store.database import Db, key
+
+MOST_EVENTS = 100
+_NO_END = 2**31
+
+
+async def cycles(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[dict[str, Json]]:
+    rows = await db.fetch(
+        """
+        select cycle, state, trigger, step, trouble, c.reason, version, started_at, updated_at, proposal,
+               reverts.reason as revert_reason
+        from cycles c left join reverts using (workspace, agent, version)
+        where workspace = $1 and agent = $2 and cycle < $3::bigint order by cycle desc limit $4
+        """,
+        *key(ref),
+        _NO_END if before is None else before,
+        limit,
+    )
+    listed = [dict(row) for row in rows]
+    for row in listed:
+        proposal = row.pop("proposal")
+        row["verdict"] = proposal and proposal["judgement"]["verdict"]
+        row["approved_by"] = proposal and proposal.get("approved_by")
+    return listed
+
+
+async def versions(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[dict[str, Json]]:
+    rows = await db.fetch(
+        """
+        select v.version, snapshot, previous, cycle, unproven, published_by, v.created_at,
+               r.reason as revert_reason, reverted_by, r.created_at as reverted_at,
+               c.trigger, c.reason
+        from versions v left join reverts r using (workspace, agent, version)
+            left join cycles c using (workspace, agent, cycle)
+        where workspace = $1 and agent = $2 and v.version < $3::bigint order by v.version desc limit $4
+        """,
+        *key(ref),
+        _NO_END if before is None else before,
+        limit,
+    )
+    return [dict(row) for row in rows]
+
+
+async def keep_differences(db: Db, ref: Ref, cycle: int, found: Sequence[Difference]) -> None:
+    await db.execute("delete from differences where workspace = $1 and agent = $2 and cycle = $3", *key(ref), cycle)
+    await db.executemany(
+        """
+        insert into differences values ($1, $2, $3, $4, $5, $6)
+        on conflict (workspace, agent, cycle, kind, place) do update set body = excluded.body
+        """,
+        [(*key(ref), cycle, each.group, each.place, each.model_dump(mode="json")) for each in found],
+    )
+
+
+async def differences(db: Db, ref: Ref, cycle: int, group: Group, *, after: int, limit: int) -> list[Difference]:
+    rows = await db.fetch(
+        """
+        select body from differences
+        where workspace = $1 and agent = $2 and cycle = $3 and kind = $4 and place > $5 order by place limit $6
+        """,
+        *key(ref),
+        cycle,
+        group,
+        after,
+        limit,
+    )
+    return [Difference.model_validate(row["body"]) for row in rows]
+
+
+async def group_sizes(db: Db, ref: Ref, cycle: int) -> dict[Group, int]:
+    rows = await db.fetch(
+        "select kind, max(place) from differences where workspace = $1 and agent = $2 and cycle = $3 group by kind",
+        *key(ref),
+        cycle,
+    )
+    return {row[0]: row[1] for row in rows}
+
+
+async def events(db: Db, ref: Ref, cycle: int) -> list[dict[str, Json]]:
+    """The latest of the log's entries about a cycle, oldest first."""
+    rows = await db.fetch(
+        "select at, text from log where workspace = $1 and agent = $2 and cycle = $3 order by seq desc limit $4",
+        *key(ref),
+        cycle,
+        MOST_EVENTS,
+    )
+    return [dict(row) for row in reversed(rows)]
+
+
+async def spent(db: Db, ref: Ref, cycle: int, account: str) -> list[dict[str, Json]]:
+    """By model. Each later trial of the proposal has an account of its own, which its verdict in the log names."""
+    rows = await db.fetch(
+        """
+        select model, count(*) as calls, sum(tokens)::bigint as tokens,
+               case when count(*) = count(cost) then sum(cost) end as cost
+        from model_calls
+        where workspace = $1 and agent = $2 and (held_until is null or held_until < now())
+          and account = any($4::text || array(
+              select substr(key, length('verdict:') + 1) from log
+              where workspace = $1 and agent = $2 and cycle = $3 and event = 'verdict'))
+        group by model order by tokens desc
+        """,
+        *key(ref),
+        cycle,
+        account,
+    )
+    return [dict(row) for row in rows]
+
+
+async def contents(db: Db, workspace: str, hashes: Collection[str], largest: int) -> dict[str, bytes]:
+    """The files with these hashes, without those of more than `largest` bytes."""
+    rows = await db.fetch(
+        "select hash, content from files where workspace = $1 and hash = any($2) and length(content) <= $3",
+        workspace,
+        list(hashes),
+        largest,
+    )
+    return {row["hash"]: row["content"] for row in rows}
