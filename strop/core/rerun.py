@@ -111,6 +111,17 @@ def side_effects(tool_calls: list[Json]) -> list[Json]:
     ]
 
 
+def own_steps(steps: Json) -> Json:
+    """A trial notes each call of a tool as a step, which production does not."""
+    if not isinstance(steps, list):
+        return steps
+    return [
+        step
+        for step in steps
+        if not (isinstance(step, dict) and str(step.get("name")).startswith("tool ") and "arguments" in step)
+    ]
+
+
 def _plain(value: Json) -> Json:
     """JSON has one kind of number, and an application may have sent 1.0 as 1."""
     if isinstance(value, dict):

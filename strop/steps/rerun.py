@@ -4,7 +4,7 @@ from strop.core import messages as m
 from strop.core.cases import Case, case_id
 from strop.core.conversations import before_answer
 from strop.core.manifest import manifest_of
-from strop.core.rerun import Rerun, Side, side_effects
+from strop.core.rerun import Rerun, Side, own_steps, side_effects
 from strop.core.scoring import matches
 from strop.core.values import storable
 from strop.errors import InputError
@@ -26,12 +26,14 @@ async def rerun(site: Site, order: m.RerunOrder) -> m.Finding:
             result = await agent.call(asked, workings.scope, tool_calls)
     except (InputError, ModelError, RetryLaterError) as error:  # someone is waiting, so no fault is sat out
         return m.Finding(stop=str(error))
-    kept = {name: run.get(name) for name in ("output", "error", "steps", "seconds", "tokens")}
+    kept = {name: run.get(name) for name in ("output", "error", "seconds", "tokens")}
     found = Rerun(
         agent=ref.agent,
         run=order.run,
         input=asked,
-        recorded=Side(version=version, side_effects=side_effects(tool_calls), **kept),
+        recorded=Side(
+            version=version, steps=own_steps(run.get("steps")), side_effects=side_effects(tool_calls), **kept
+        ),
         new=_side(order.version, result),
         unrecorded=list(result.unrecorded),
     )
@@ -47,7 +49,8 @@ async def rerun(site: Site, order: m.RerunOrder) -> m.Finding:
 def _side(version: int, result: Result) -> Side:
     side = Side(version=version, error=storable(result.error), seconds=result.seconds, tokens=result.tokens)
     try:
-        side.output, side.steps, side.side_effects = map(storable, (result.output, result.steps, [*result.attempts]))
+        side.side_effects, side.steps = storable([*result.attempts]), own_steps(storable(result.steps))
+        side.output = storable(result.output)
     except ValueError as error:
         side.error = f"The output {error}."
     return side
