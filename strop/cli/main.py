@@ -46,6 +46,8 @@ _PANELS = {
         "reading.diff",
         "reading.report",
         "reading.log",
+        "records.runs",
+        "records.cases",
         "skills.skills",
     ],
     "Debug": ["explaining.why", "explaining.rerun", "debugging.history", "debugging.replay"],
