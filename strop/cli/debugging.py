@@ -138,7 +138,7 @@ def _ours(found: "WorkflowHistory", stop_at: int | None) -> "WorkflowHistory":
         raise InputError(f"No code ran after event {last}, so there is no place to stop at event {stop_at}.")
     if stop_at:
         note(f"Stopping where the code takes in event {stop_at}, {events.title(found.events[stop_at - 1])}.")
-        note("`n` and `s` step, `p self._state` shows an agent's state, and `c` goes on.")
+        note("`s` steps, `p self._state` shows an agent's state, and `c` goes on.")
     return found
 
 

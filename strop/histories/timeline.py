@@ -9,7 +9,6 @@ from itertools import groupby
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 
-from strop.core.durations import spoken
 from strop.core.histories import job_of
 from strop.core.values import Json, clip, counted
 from strop.histories.events import attributes, fields, kind, subject, value
@@ -106,7 +105,8 @@ class _Teller:
             case "activity_task_scheduled":
                 return self._activity(event)
             case "timer_started" if event.event_id not in self._ends:
-                return f"{_summary(event) or 'Wait'}: {spoken(round(found.start_to_fire_timeout.ToSeconds()))} to go"
+                end = _time(event) + found.start_to_fire_timeout.ToTimedelta()
+                return f"{_summary(event) or 'Wait'} (set for {end:%Y-%m-%d %H:%M})"
             case "timer_fired":
                 started = (each for each in self._events if each.event_id == found.started_event_id)
                 return f"{_summary(next(started, event)) or 'Wait'}: the time is up"
@@ -116,11 +116,11 @@ class _Teller:
                 return f"Asked {job_of(found.workflow_execution.workflow_id)} to stop"
             case "workflow_task_failed" if found.HasField("failure"):
                 return _said("The workflow's code failed, and was run again", _cause(found.failure))
-        whose, _, end = kind(event).partition("workflow_execution_")
-        if end not in _ENDS or whose not in ("", "child_"):
+        whose, _, how = kind(event).partition("workflow_execution_")
+        if how not in _ENDS or whose not in ("", "child_"):
             return ""
         who = job_of(found.workflow_execution.workflow_id).capitalize() if whose else "The workflow"
-        return _said(f"{who} {_ENDS[end]}", _cause(found.failure) if end == "failed" else getattr(found, "reason", ""))
+        return _said(f"{who} {_ENDS[how]}", _cause(found.failure) if how == "failed" else getattr(found, "reason", ""))
 
     def _activity(self, event: HistoryEvent) -> str:
         name, order = _summary(event) or subject(event), fields(attributes(event).input)

@@ -15,7 +15,8 @@ OVERLAP = timedelta(minutes=10)
 
 def closed_since(mark: datetime | None, overlap: timedelta = OVERLAP) -> str:
     since = mark - overlap if mark else datetime(2000, 1, 1, tzinfo=UTC)
-    return f"CloseTime >= '{since.isoformat()}'"
+    # Temporal's SQL stores count an open workflow as closing at the end of time.
+    return f"(ExecutionStatus != 'Running' AND CloseTime >= '{since.isoformat()}')"
 
 
 async def listed(client: Client, query: str) -> list[Entry]:
