@@ -24,17 +24,18 @@ FORGE_TOKEN = "made-up-forge-token"
 
 def clean_environment() -> dict[str, str]:
     """No test may reach a real model, or a developer's own Temporal, Strop or GitHub."""
-    foreign = ("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "STROP_", "GITHUB_", "GH_")
+    foreign = ("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "STROP_", "GITHUB_", "GH_", "OTEL_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return kept | {"TEMPORAL_CONFIG_FILE": os.devnull, "GITHUB_TOKEN": FORGE_TOKEN, "STROP_EMBEDDINGS": "off"}
 
 
 def wait_until(condition: Callable[[], Any], seconds: float = 60) -> Any:
     """Poll for a true value, and return it."""
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.1
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still false after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(pause)
+        pause = min(pause * 1.3, 0.4)  # asking takes the processor from the work that is waited for
     return value
 
 
