@@ -109,8 +109,11 @@ def span(born: int, last: int, length: int | None = None, slots: int = MOST_SLOT
     return Span(first // step * step, (last // step + 1) * step, step)
 
 
-def fitting_measure(total: Counts) -> Measure:
-    if total.good and (total.good >= LEAST_GOOD * total.rated or total.runs <= 2 * total.rated):
+def _fitting_measure(total: Counts, slots: Sequence[Slot]) -> Measure:
+    """One burst of good ratings must not make a long time of bare complaints read as nought."""
+    well_rated = [slot.counts for slot in slots if slot.counts.rated >= LEAST_IN_A_POINT]
+    steady = 2 * sum(counts.good > 0 for counts in well_rated) >= len(well_rated)
+    if total.good and steady and (total.good >= LEAST_GOOD * total.rated or total.runs <= 2 * total.rated):
         return "ratings"
     return "runs" if total.runs >= total.failures else "complaints"
 
@@ -118,7 +121,7 @@ def fitting_measure(total: Counts) -> Measure:
 def read(over: Span, slots: Sequence[Slot], marks: Iterable[Mark] = (), measure: Measure | None = None) -> Quality:
     """`slots` are oldest first. An agent that nobody has rated has no points, since silence is not a good score."""
     total = sum((slot.counts for slot in slots), Counts())
-    measure = measure or fitting_measure(total)
+    measure = measure or _fitting_measure(total, slots)
     points = []
     for reverted in (False, True) if total.rated else ():
         for pool in _pooled([slot for slot in slots if slot.reverted == reverted], measure):

@@ -48,7 +48,7 @@ async def lives(db: Db, workspace: str, agents: Sequence[str]) -> dict[str, tupl
         select agent, floor(extract(epoch from created_at))::bigint as born, greatest(
             (select max(at) from quality q where (q.workspace, q.agent, grain) = ($1, a.agent, 1)),
             (select max(at) from quality q where (q.workspace, q.agent, grain) = ($1, a.agent, 60)),
-            (select floor(extract(epoch from at))::bigint from routings r
+            (select ceil(extract(epoch from at))::bigint from routings r
              where (r.workspace, r.agent, r.revision) = ($1, a.agent, a.revision))
         ) as last
         from agents a where workspace = $1 and agent = any($2)

@@ -1,13 +1,16 @@
 """A workspace's agents and an agent's latest versions, from the records alone: no workflow is asked."""
 
+from datetime import timedelta
+
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import Db, key
 
+LATELY = timedelta(days=1)  # how long a revert is news
 NEEDS = ("approval", "trouble", "revert", "paused", None)  # the most pressing first
 
 # A proposal that has been marked since the survey has been approved, or is about to be surveyed again.
-_RANKED = """
+_RANKED = f"""
     with open as (
         select agent, bool_or(state <> 'waiting') as improving, bool_or(state = 'waiting') as waiting,
                max(cycle) filter (where state = 'waiting' and cycle = asks and updated_at <= at) as asks,
@@ -19,7 +22,7 @@ _RANKED = """
         where workspace = $1 and state = 'pending' and problem is not null group by 1
     ), reverted as (
         select agent, max(version) as reverted, max(created_at) as reverted_at from reverts
-        where workspace = $1 and created_at > now() - interval '1 day' group by 1
+        where workspace = $1 and created_at > now() - interval '{LATELY.days} days' group by 1
     ), ranked as (
         select agent, live, stable, revision, paused, improving, waiting, asks, reverted, reverted_at,
                coalesce(trouble, problem) as trouble,

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import httpx2
 import psutil
 import pytest
 
@@ -40,15 +41,28 @@ def left_behind(folder: Path) -> list[object]:
 
 
 def test_the_router_learns_and_the_harmful_edit_is_reverted(user: Stack, temporary: Path) -> None:
-    done = user.run("demo", "--json")
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
+    user.env["BROWSER"] = "true"
+    with user.spawn("demo", "--json", "--open") as demo, httpx2.Client(follow_redirects=True, timeout=60) as browser:
+        assert demo.stderr
+        story = ""
+        try:
+            for line in demo.stderr:
+                story += line
+                if line.startswith("Look around:"):
+                    assert "v3</a> was reverted" in browser.get(line.split()[-1]).text
+                    break
+        finally:
+            demo.terminate()
+        printed, _ = demo.communicate(timeout=120)
+    assert demo.returncode == 0, story
+    assert "Look around:" in story
+    result = json.loads(printed)
 
     assert result["accuracy_before"] < 0.5
     assert result["accuracy_after"] > 0.65
     assert result["published"] >= 1
     assert result["reverted"] == 1
-    told = re.search(r"touched (\d+) of (\d+) tickets, on (\d+)% of traffic at most", done.stderr)
+    told = re.search(r"touched (\d+) of (\d+) tickets, on (\d+)% of traffic at most", story)
     assert told
     assert 0 < result["tickets_touched"] == int(told[1]) < int(told[2]) / 2
     assert int(told[3]) <= 50

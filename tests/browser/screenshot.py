@@ -24,7 +24,8 @@ def take(link):
 
 def main():
     command = [sys.executable, "-m", "strop", "demo", "--open", *sys.argv[1:]]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=os.environ | {"BROWSER": "true"}) as demo:
+    env = os.environ | {"BROWSER": "true", "LOGNAME": "the owner"}  # no window opens, and no account is named
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as demo:
         try:
             link = next((line.split()[-1] for line in demo.stdout if line.startswith("Look around:")), None)
             picture = take(link) if link else sys.exit("The demo failed.")

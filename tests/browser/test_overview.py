@@ -72,7 +72,7 @@ def test_a_rollback_is_bound_to_the_version_shown(page, register):
 
 def test_a_waiting_proposal_comes_first_and_an_unknown_price_is_not_nought(page, register, stack):
     prefix = f"order-{uuid.uuid4().hex[:8]}"
-    register(name=f"{prefix}-a")
+    idle = register(name=f"{prefix}-a")
     asking = register(name=f"{prefix}-b")
     assert asking.improve(topics("refunds"))["state"] == "waiting"
     page.goto(f"/w/default?q={prefix}")
@@ -90,6 +90,11 @@ def test_a_waiting_proposal_comes_first_and_an_unknown_price_is_not_nought(page,
         page.goto(f"/w/default/{asking.name}")
         expect(page.locator("#cost")).to_contain_text(shown)
     assert get(stack, asking, "spending")["all"] == {"tokens": 1_400, "unpriced_tokens": 700, "cost": 1.5}
+
+    page.goto(f"/w/default/{idle.name}")
+    page.get_by_role("button", name="Improve now").click()
+    page.wait_for_url("**/cycles/1")
+    assert idle.cycle(1)["trigger"].startswith("asked for by")
 
 
 def test_an_empty_workspace_says_what_to_do(page):

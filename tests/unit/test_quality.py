@@ -32,6 +32,11 @@ def test_the_measure_is_the_one_that_the_feedback_supports(counts, measure, valu
     assert (found.measure, found.points[0].value) == (measure, pytest.approx(value))
 
 
+def test_one_burst_of_good_ratings_does_not_change_the_measure():
+    counts = [Counts(runs=500, failures=25)] * 3 + [Counts(runs=500, good=200, failures=25)]
+    assert quality.read(Span(0, 60, 1), [Slot(at, False, 1, 1, c) for at, c in enumerate(counts)]).measure == "runs"
+
+
 def test_silence_is_not_a_good_score():
     assert quality.read(Span(0, 60, 1), [Slot(0, False, 1, 1, Counts(runs=500))]).points == []
 
@@ -40,6 +45,12 @@ def test_thin_slots_are_joined_but_not_across_a_publish():
     slots = [Slot(at, False, version, version, Counts(good=8)) for at, version in enumerate([1, 1, 1, 1, 2, 2])]
     points = quality.read(Span(0, 60, 1), slots).points
     assert [(point.newest_version, point.counts.good) for point in points] == [(1, 24), (1, 8), (2, 16)]
+
+
+def test_the_line_steps_at_a_publish():
+    slots = [Slot(0, False, 1, 1, Counts(good=5, failures=15)), Slot(80, False, 2, 2, Counts(good=20))]
+    plot = plots.plot(quality.read(Span(0, 100, 20), slots, [Mark(moment(40), "published", 2)]))
+    assert plot.lines == [(False, "10.0,75.0 40.0,75.0 40.0,0.0 90.0,0.0")]
 
 
 def test_a_year_of_versions_is_marked_without_a_thicket_of_labels():

@@ -1,6 +1,7 @@
 """The list of agents, an agent's overview, and what a person can ask of it there."""
 
 import asyncio
+from datetime import UTC, datetime
 from typing import Annotated
 
 from fastapi import Form, Query, Request
@@ -15,7 +16,7 @@ from strop.server import control, reading
 from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
 from strop.server.dashboard.measures import over_time, spending
-from strop.store import agents, exposures, gauges, roster
+from strop.store import agents, cycles, exposures, gauges, roster
 from strop.store import quality as rollup
 
 AGENTS_A_PAGE = 50
@@ -85,6 +86,8 @@ async def overview(
         chosen_measure=measure,
         versions=versions,
         live=live,
+        lately=datetime.now(UTC) - roster.LATELY,
+        step=status.cycle and (await cycles.progress(pool, ref, status.cycle))[0],
         report=await agents.report(pool, ref, live["version"]),
         counts=await rollup.of_versions(pool, ref, [row["version"] for row in versions]),
         triggers=surveyed.triggers,

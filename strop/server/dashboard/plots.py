@@ -1,10 +1,10 @@
 """Where the parts of the quality plot go. Places are percentages from the top left, so the plot fits any width."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from strop.core.quality import DAY, HOUR, LEAST_IN_A_POINT, MINUTE, STEPS, Mark, Point, Quality, moment
 
@@ -56,9 +56,10 @@ def plot(quality: Quality) -> Plot:
         )
         for point in quality.points
     ]
-    lines = [(False, _through([dot for dot in dots if not dot.point.reverted]))]
+    published = {mark.version: _place(quality, mark.at) for mark in quality.marks if mark.event == "published"}
+    lines = [(False, _through([dot for dot in dots if not dot.point.reverted], published))]
     for _, own in groupby((dot for dot in dots if dot.point.reverted), lambda dot: dot.point.newest_version):
-        lines.append((True, _through(list(own))))
+        lines.append((True, _through(list(own), published)))
     levels = [low + step * number for number in range(round((high - low) / step) + 1)]
     up = [(height(level), f"{level:,.0f}" if quality.measure == "complaints" else f"{level:.0%}") for level in levels]
     flags = [flag for event in ("published", "reverted") for flag in _flags(quality, event)]
@@ -89,8 +90,16 @@ def _place(quality: Quality, time: datetime) -> float:
     return round(100 * ((time - quality.start) / (quality.end - quality.start)), 2)
 
 
-def _through(dots: Sequence[Dot]) -> str:
-    return " ".join(f"{dot.x},{dot.y}" for dot in dots)
+def _through(dots: Sequence[Dot], published: Mapping[int, float]) -> str:
+    """From one version to the next the line steps at the publish. A slope would show a gain before its cause."""
+    corners = [(dot.x, dot.y) for dot in dots[:1]]
+    for last, dot in pairwise(dots):
+        version = dot.point.newest_version
+        if version > last.point.newest_version == last.point.oldest_version and version in published:
+            x = min(max(published[version], last.x), dot.x)
+            corners += [(x, last.y), (x, dot.y)]
+        corners.append((dot.x, dot.y))
+    return " ".join(f"{x},{y}" for x, y in corners)
 
 
 def _flags(quality: Quality, event: str) -> list[Flag]:
