@@ -19,11 +19,15 @@ from strop.core.values import Json
 from strop.store.database import Db, key
 
 SECONDS = 0.08  # after this long, no further stretch is begun
-MOST_ROWS = 2_000  # in a stretch
+MOST_ROWS = 1_000  # in a stretch
 MOST_BYTES = 500_000  # in a stretch, as stored
 MOST_SIFTED = 250
+SIFTED_BY = 40  # characters of a text: a longer pattern is slow to compile
 
 Record = dict[str, Json]
+
+# With no statistics on an agent yet, `id = ?` may be planned as a walk through all its runs. The order forces the key.
+_ONE_RUN = "from runs where workspace = $1 and agent = $2 and id between {0} and {0} order by id limit 1"
 
 
 class Page(BaseModel):
@@ -75,7 +79,7 @@ _FEEDBACK = _Table(
        t.replaced, t.replaces, t.outcome, t.digested as read, t.key, t.grade, r.body as run_body""",
     _feedback,
     lambda row: [*row["body"].values(), *_some(row["run_body"] or {}, "input", "output").values()],
-    "left join lateral (select body from runs where (workspace, agent, id) = ($1, $2, t.run) limit 1) r on true",
+    f"left join lateral (select body {_ONE_RUN.format('t.run')}) r on true",
     ("t.body", "r.body"),
 )
 _CASES = _Table(
@@ -91,7 +95,7 @@ _CASES = _Table(
 class _Scan:
     table: _Table
     wanted: Filter
-    path: str = "true"  # a condition that has an index in the order of `seq`
+    path: str = "t.seq > 0"  # a condition that has an index in the order of `seq`
     path_arguments: list[object] = field(default_factory=list)
     conditions: list[str] = field(default_factory=list)
     arguments: list[object] = field(default_factory=list)
@@ -108,7 +112,7 @@ class _Scan:
             self.conditions.append(condition.replace("?", f"${len(self.arguments) + 2}"))
 
     def mentions(self, text: str) -> None:
-        self.where(f"({' or '.join(f'{body}::text ~ ?' for body in self.table.bodies)})", pattern(text))
+        self.where(f"({' or '.join(f'{body}::text ~ ?' for body in self.table.bodies)})", pattern(text[:SIFTED_BY]))
 
     def labelled(self, name: str, value: str | None) -> None:
         if value is not None:
@@ -226,7 +230,7 @@ async def cases(db: Db, ref: Ref, wanted: CaseFilter) -> Page:
 
 async def run(db: Db, ref: Ref, name: str) -> Record | None:
     """The whole of it."""
-    query = f"select seq, body, {_RUNS.columns} from runs t where (workspace, agent, id) = ($1, $2, $3)"
+    query = f"select seq, body, {_RUNS.columns} from (select * {_ONE_RUN.format('$3')}) t"
     row = await db.fetchrow(query, *key(ref), name)
     if not row:
         return None

@@ -143,7 +143,7 @@ async def feedback_item(request: Request, about: About, name: Id) -> Response:
 async def case(request: Request, about: About, name: RunId) -> Response:
     found = await browsing.case(about, name)
     said = await browsing.feedback(about, FeedbackFilter(case=name, limit=10))
-    return pages.render(request, "case.html", about, case=found, said=said, answer=_editable(found["expected"]))
+    return pages.render(request, "case.html", about, case=found, feedback=said, answer=_editable(found["expected"]))
 
 
 @router.post("/{agent}/cases/{name}/fix")
