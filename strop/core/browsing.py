@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from strop.core.cases import Source
+from strop.core.conversations import is_transcript, said
 from strop.core.feedback import Label
 from strop.core.values import Json, as_text, clip
 
@@ -90,9 +91,15 @@ def _pieces(value: Json) -> Iterator[str]:
 
 
 def listed(record: dict[str, Json]) -> dict[str, Json]:
-    """A record for a list. Each long value becomes the start of its text, and `clipped` names those."""
+    """A record for a list. A long value becomes the start of its text, and a conversation its user's last words.
+
+    `clipped` names the values that were cut.
+    """
     texts = {name: as_text(record[name]) for name in _FREE if record.get(name) is not None}
     long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
+    if is_transcript(record.get("input")):
+        asked = [message for message in record["input"] if message.get("role") == "user"] or record["input"]
+        long["input"] = clip(said(asked[-1]), LONGEST_LISTED)
     return record | long | {"clipped": list(long)}
 
 

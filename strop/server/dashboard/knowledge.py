@@ -47,8 +47,8 @@ async def lessons(request: Request, about: About, before: AwareDatetime | None =
 async def introspection(request: Request, about: About) -> Response:
     report = await Workings.of_introspection(about.pool, about.ref).get(Introspection)
     manifest = await agents.manifest_of(about.pool, about.ref, about.routing.live)
-    shown = {"report": report, "has_model": bool(manifest.models), "least_for_drift": 2 * signs.LEAST_INPUTS}
-    return pages.render(request, "introspection.html", about, **shown)
+    has_model, least = bool(manifest.models), 2 * signs.LEAST_INPUTS
+    return pages.render(request, "introspection.html", about, report=report, has_model=has_model, least_for_drift=least)
 
 
 @router.post("/{agent}/introspection")
