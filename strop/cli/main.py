@@ -74,7 +74,8 @@ class _Commands(Mapping[str, Any]):
 
 class _Group(TyperGroup):
     def __init__(self, **options: Any) -> None:
-        super().__init__(**options | {"commands": _Commands()})
+        options["commands"] = _Commands()
+        super().__init__(**options)
 
 
 app = typer.Typer(cls=_Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)

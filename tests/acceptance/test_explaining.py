@@ -12,6 +12,14 @@ from tests.agents import complaints, jsonl, topics, unique_name
 from tests.model_server import ModelServer, RejectedKey, in_turn
 from tests.unit.test_real_cases import chat
 
+SMALL = {"cases": None, "search": {"strategy": "iterative", "patches": 2}}
+
+
+def publish(agent):
+    assert agent.improve()["state"] == "waiting"
+    agent.ask("approve")
+    agent.wait_for(live_version=2)
+
 
 def stretches(found):
     return [(part["line"], part["origin"]["version"], part["origin"]["maker"]) for part in found["stretches"]]
@@ -45,8 +53,8 @@ def test_a_line_is_traced_along_the_lineage_to_its_cycle(register, api, stack):
 
 def test_each_line_of_a_stacked_patch_names_its_own_feedback(api):
     with ModelServer(script()) as server:
-        agent = modelled(api, server, feedback=keyed(("refunds", "cards")))
-        assert agent.improve()["version"] == 2
+        agent = modelled(api, server, feedback=keyed(("refunds", "cards"), 5), **SMALL)
+        publish(agent)
     lines = agent.files()["prompt.md"].splitlines()
     for topic in ("refunds", "cards"):
         why = api.why(agent.name, f"prompt.md:{lines.index(topic) + 1}")["why"]
@@ -56,10 +64,10 @@ def test_each_line_of_a_stacked_patch_names_its_own_feedback(api):
 
 def test_a_row_of_examples_names_the_item_that_it_came_from(api):
     setup = reading("examples.jsonl", "examples", jsonl([{"input": "billing shipping account returns", "output": ""}]))
-    sent = complaints("refunds")
+    sent = complaints("refunds", 5)
     sent[0] |= {"author": "ann", "comment": "wrong queue"}
-    agent = modelled(api, None, setup, feedback=[*sent, {"input": "refunds 0", "comment": "any news?"}])
-    assert agent.improve()["version"] == 2
+    agent = modelled(api, None, setup, feedback=[*sent, {"input": "refunds 0", "comment": "any news?"}], **SMALL)
+    publish(agent)
     agent.send([{"id": "later", "input": "refunds 0", "expected": "refunds"}])
     agent.rest()
     inputs = [json.loads(line)["input"] for line in agent.files()["examples.jsonl"].splitlines()]

@@ -38,6 +38,7 @@ async def test_a_proposal_and_its_revert_go_by_pull_request(api, stack, temporal
         repository.merge(branch)
         assert api.register(read_folder(repository.clone / "agents/router"))["version"] == 2
         assert agent.files() == agent.folder | topics("refund")
+        assert "cycle 1, merged in git and registered by" in api.why(agent.name, "topics.txt:5")["text"]
 
         assert agent.ask("rollback", reason="ask @octocat")["live_version"] == 1
         revert = wait_until(lambda: github.pulls[1:])[0]
