@@ -1,17 +1,20 @@
-"""How the worker and the API reach PostgreSQL and Temporal. Both wait for servers that are still starting."""
+"""How the worker and the API start, and reach PostgreSQL and Temporal. Both wait for servers that are starting."""
 
 import asyncio
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import TypeVar
 
+from temporalio import activity
 from temporalio.client import Client
 from temporalio.contrib.pydantic import pydantic_data_converter
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 
 from strop.errors import StropError
 from strop.store import database
+from strop.telemetry import lifetime, logs
 
 Connection = TypeVar("Connection")
 
@@ -19,7 +22,26 @@ log = logging.getLogger("strop")
 
 
 def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    """Temporal's core would write lines of its own kind, so they are brought here. Call this before connecting."""
+    logs.to_stderr()
+    activity.logger.activity_info_on_message = False  # the line's fields say where it is from
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio.core"), prepend_target_on_message=False)
+    Runtime.set_default(
+        Runtime(telemetry=TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding)))
+    )
+
+
+def run(serving: Coroutine[None, None, None]) -> None:
+    """The life of a worker's or an API's process."""
+    log_to_stderr()
+    lifetime.start()
+    try:
+        asyncio.run(serving)
+    except StropError as error:
+        log.error("%s", error)
+        raise SystemExit(1) from None
+    finally:
+        lifetime.stop()
 
 
 async def postgres() -> database.Pool:

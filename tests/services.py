@@ -1,4 +1,7 @@
-"""Slack, Discord and a webhook's receiver on loopback. Each refuses what its documentation says that it refuses."""
+"""Slack, Discord, a webhook's receiver and an OTLP collector on loopback.
+
+Each refuses what its documentation says that it refuses.
+"""
 
 import base64
 import hashlib
@@ -11,10 +14,14 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
 KEY = b"thirty-two bytes of signing key!"
 SECRET = "whsec_" + base64.b64encode(KEY).decode()
 TOKEN = "s3cretT0ken"  # in every address
 DEPLOY_TOKEN = "deploy-s3cret"
+COLLECTOR_KEY = "collector-s3cret"
 HOOKS = 12  # of each service, since a worker's variables are fixed when it starts
 
 
@@ -78,11 +85,28 @@ class Hook:
         return (204, {}, "") if len(body) <= 20_000 else (413, {}, "")
 
 
+@dataclass
+class Collector:
+    exports: dict = field(default_factory=lambda: {"traces": [], "metrics": []})
+
+    def answer(self, signal, headers, body):
+        if headers["x-key"] != COLLECTOR_KEY:
+            return 401, {}, ""
+        request = ExportTraceServiceRequest if signal == "traces" else ExportMetricsServiceRequest
+        self.exports[signal].append(request.FromString(body))
+        return 200, {}, ""
+
+    def spans(self, trace_id):
+        scopes = [scope for sent in self.exports["traces"] for one in sent.resource_spans for scope in one.scope_spans]
+        return [span for scope in scopes for span in scope.spans if span.trace_id.hex() == trace_id]
+
+
 class Services(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.hooks = {}
+        self.collector = Collector()
         self._numbers = {service: count() for service in ("slack", "discord", "webhook")}
 
     def __enter__(self):
@@ -101,6 +125,14 @@ class Services(ThreadingHTTPServer):
             "WEBHOOK_SECRET": SECRET,
             "DEPLOY_TOKEN": DEPLOY_TOKEN,
             "STROP_DEPLOY_AGENTS": "default/agent-*",
+            "OTEL_EXPORTER_OTLP_ENDPOINT": f"{self.url}/otlp",
+            "OTEL_EXPORTER_OTLP_HEADERS": f"x-key={COLLECTOR_KEY}",
+            "OTEL_RESOURCE_ATTRIBUTES": "deployment.environment.name=test",
+            "OTEL_BSP_SCHEDULE_DELAY": "300",
+            # So that other tests pay nothing, only traces whose ids end in a small number are kept.
+            "OTEL_TRACES_SAMPLER": "parentbased_traceidratio",
+            "OTEL_TRACES_SAMPLER_ARG": "0.000000001",
+            "OTEL_METRICS_EXPORTER": "none",
         }
 
     def hook(self, service):
@@ -119,7 +151,11 @@ def announce(*hooks):
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = self.rfile.read(int(self.headers["content-length"]))
-        status, headers, text = self.server.hooks[self.path.split("/")[1]].answer(self.headers, body)
+        _, name, *rest = self.path.split("/")
+        if name == "otlp":
+            status, headers, text = self.server.collector.answer(rest[-1], self.headers, body)
+        else:
+            status, headers, text = self.server.hooks[name].answer(self.headers, body)
         self.send_response(status)
         for name, value in (headers | {"Content-Length": len(text.encode())}).items():
             self.send_header(name, value)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from strop.home import Home
+from strop.telemetry.logs import readable
 
 MAX_BYTES = 20_000_000
 
@@ -20,7 +21,7 @@ def rotate(path: Path) -> None:
 
 
 class Reader:
-    """Reads what a log gains from now on."""
+    """Reads what a log gains from now on, as lines for people."""
 
     def __init__(self, home: Home, name: str) -> None:
         self.path = path_of(home, name)
@@ -36,7 +37,7 @@ class Reader:
             file.seek(self._position)
             whole, newline, _ = file.read().rpartition(b"\n")
         self._position += len(whole + newline)
-        return whole.decode(errors="replace").splitlines()
+        return [part for line in whole.decode(errors="replace").splitlines() for part in readable(line).split("\n")]
 
     def tail(self) -> str:
         """The last few lines, worded to end an error message."""

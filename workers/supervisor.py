@@ -13,6 +13,7 @@ from pathlib import Path
 
 from strop.errors import StropError
 from strop.home import Home
+from strop.telemetry.logs import to_stderr
 from strop.workers import files, logs, processes, services
 from strop.workers.plan import Plan
 from strop.workers.services import Service
@@ -154,7 +155,7 @@ def main() -> None:
     parser.add_argument("--parent", type=int, required=True, help="the process that started this one")
     parser.add_argument("--tied", action="store_true", help="stop when the parent ends")
     arguments = parser.parse_args()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    to_stderr()
     Supervisor(Home.current(), arguments.parent, arguments.tied).run()
 
 

@@ -5,7 +5,6 @@ import inspect
 import logging
 import os
 import signal
-import sys
 import tempfile
 from collections.abc import Callable
 from datetime import timedelta
@@ -19,12 +18,12 @@ from temporalio.worker import Worker
 from strop import connections
 from strop.activities.conduct import Conduct
 from strop.activities.errands import Errands
+from strop.activities.observing import Observing
 from strop.activities.records import Records
 from strop.activities.routing import Routing
 from strop.activities.talking import Talking
 from strop.activities.trials import Trials
 from strop.core.messages import TASK_QUEUE, TRIAL_QUEUE
-from strop.errors import StropError
 from strop.home import Home
 from strop.sandbox import isolation
 from strop.sandbox.scratch import remove
@@ -42,7 +41,7 @@ def _activities(*groups: object) -> list[Callable[..., Any]]:
 
 def workers(client: Client, site: Site, **options: Any) -> list[Worker]:
     options = {
-        "interceptors": [Conduct()],
+        "interceptors": [Conduct(), Observing(site.pool)],
         "max_heartbeat_throttle_interval": timedelta(seconds=1),
         **options,
     }
@@ -97,8 +96,4 @@ async def serve() -> None:
 
 
 if __name__ == "__main__":
-    connections.log_to_stderr()
-    try:
-        asyncio.run(serve())
-    except StropError as error:
-        sys.exit(str(error))
+    connections.run(serve())

@@ -18,12 +18,13 @@ from strop.core.tables import Channel
 from strop.delivery import git_access
 from strop.errors import InputError
 from strop.home import Home, cache_folder
+from strop.telemetry import secrets
 
 DEFAULTS = {
     "STROP_ANNOUNCE_URLS": "https://hooks.slack.com,https://discord.com,public,loopback",
     "STROP_ANNOUNCE_VARIABLES": "*WEBHOOK*,*SLACK*,*DISCORD*,!STROP_*,!TEMPORAL_*,!AWS_*",
     "STROP_DEPLOY_AGENTS": "",
-    "STROP_DEPLOY_VARIABLES": "*,!STROP_*,!TEMPORAL_*,!PG*,!ANTHROPIC_*,!OPENAI_*",
+    "STROP_DEPLOY_VARIABLES": "*,!STROP_*,!TEMPORAL_*,!PG*,!ANTHROPIC_*,!OPENAI_*,!OTEL_*",
     "STROP_FOLDER_ROOTS": "/",
 }
 
@@ -52,6 +53,7 @@ def check(ref: Ref, manifest: Manifest) -> None:
 def address(channel: Channel) -> Address:
     key = f"announce.{channel.service}"
     url = _value(key, channel.variable, "STROP_ANNOUNCE_VARIABLES").strip()
+    secrets.hide(url)
     with _or_else(f"{channel.variable} does not hold an address that starts with https://. Set it again."):
         parts = urlsplit(url)
         if not (url.isascii() and url.isprintable() and " " not in url and parts.hostname and parts.port != 0):

@@ -7,6 +7,7 @@ from strop.core import spending
 from strop.core.tables import Models
 from strop.errors import InputError
 from strop.llm.errors import ModelError
+from strop.telemetry import secrets
 
 DUMMY_KEY = "strop-dummy-key"
 
@@ -61,4 +62,5 @@ def endpoint(models: Models, *, openai: bool = False) -> Endpoint:
     # The HTTP library would quote such a key in its error.
     if not (key.isascii() and key.isprintable()):
         raise ModelError(f"{variable} holds a line break or another character that no key has. Set it again.")
+    secrets.hide(key)
     return Endpoint(url, setting, variable, key or DUMMY_KEY)

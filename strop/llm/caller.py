@@ -18,6 +18,7 @@ from strop.core.values import Json, counted, digest, storable
 from strop.llm import access, faults, structured
 from strop.llm.errors import ModelError, RepairError, UnusableReplyError
 from strop.llm.ledger import Call, Ledger
+from strop.llm.tracing import traced
 from strop.store.database import Pool
 from strop.store.replies import Reply
 
@@ -173,9 +174,10 @@ class Caller:
             self._clients[endpoint] = await asyncio.to_thread(_client, endpoint, await self.connection(endpoint))
         prompt = spending.estimate(request)
         async with self.ledger.call(name, request["model"], endpoint.url, prompt, request["max_tokens"]) as call:
-            text = await self._stream(endpoint, request | {"max_tokens": call.grant.reply_tokens}, call)
-            call.check_whole()
-            call.reply = body = json.dumps([call.meter.stop, text]).encode()
+            with traced(call, endpoint.url, request, "anthropic"):
+                text = await self._stream(endpoint, request | {"max_tokens": call.grant.reply_tokens}, call)
+                call.check_whole()
+                call.reply = body = json.dumps([call.meter.stop, text]).encode()
         return Reply(body, call.tokens, call.cost)
 
     async def _stream(self, endpoint: access.Endpoint, request: dict[str, Json], call: Call) -> str:

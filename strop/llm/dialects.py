@@ -17,6 +17,7 @@ class Route:
     openai: bool
     limits: tuple[str, ...] = ()  # The fields that bound its reply, if a model writes one.
     free: bool = False
+    operation: str = "chat"  # Its name in traces.
 
 
 _MESSAGES = Route("/v1/messages", False, ("max_tokens",))
@@ -25,10 +26,10 @@ _ROUTES = {
     route.path: route
     for route in (
         _MESSAGES,
-        Route("/v1/messages/count_tokens", False, free=True),
+        Route("/v1/messages/count_tokens", False, free=True, operation="count_tokens"),
         _CHAT,
         Route("/v1/responses", True, ("max_output_tokens",)),
-        Route("/v1/embeddings", True),
+        Route("/v1/embeddings", True, operation="embeddings"),
     )
 }
 _PASSED_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")

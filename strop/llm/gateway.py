@@ -18,6 +18,7 @@ from strop.llm import access, dialects, faults
 from strop.llm.caller import Caller
 from strop.llm.errors import ModelError, RetryLaterError
 from strop.llm.ledger import Call
+from strop.llm.tracing import traced
 from strop.sandbox.gateway import Request, Response
 
 LARGEST_REPLY = 64 << 20
@@ -92,7 +93,9 @@ class Tab:
         try:
             async with ledger.call(name, order.model, endpoint.url, prompt, order.reply_tokens, self._wait) as call:
                 call.turned_away = order.route.free
-                ending = await self._forward(order, endpoint, call, reply)
+                provider = "openai" if order.route.openai else "anthropic"
+                with traced(call, endpoint.url, order.body, provider, order.route.operation):
+                    ending = await self._forward(order, endpoint, call, reply)
         finally:
             if call:
                 self._add(call.tokens, call.cost)

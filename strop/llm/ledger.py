@@ -10,7 +10,7 @@ from strop.core.messages import Ref
 from strop.core.tables import Budget
 from strop.llm.errors import OverBudgetError
 from strop.llm.meter import Meter
-from strop.store import replies
+from strop.store import counters, replies
 from strop.store.database import UNREACHABLE, Pool, transaction
 
 LEASE = 15.0  # How long a dead worker's calls hold up the others.
@@ -103,3 +103,4 @@ class Ledger:
         usage = call.meter.usage()
         call.tokens, call.cost = usage.tokens, await asyncio.to_thread(usage.cost, model, url)
         await replies.settle(self._pool, number, call.tokens, call.cost, name, call.reply)
+        await counters.add_call(self._pool, self._ref, model, (usage.input, usage.output), call.cost)

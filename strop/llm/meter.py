@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from strop.core.spending import estimate
-from strop.core.values import Json
+from strop.core.values import Json, storable
 
 _CUT_OFF = ("max_tokens", "length", "max_output_tokens")
 
@@ -42,6 +42,8 @@ class Meter:
 
     def __init__(self, prompt: int) -> None:
         self.stop: str | None = None
+        self.response: str | None = None  # its id
+        self.model: str | None = None
         self._prompt = prompt
         self._written = 0
         self._counts: dict[str, int] = {}
@@ -54,6 +56,8 @@ class Meter:
         event = _table(event)
         choices = [_table(each) for each in event["choices"]] if isinstance(event.get("choices"), list) else []
         for part in (event, *choices, *(_table(event.get(name)) for name in ("message", "delta", "response"))):
+            if isinstance(part.get("id"), str) and isinstance(part.get("model"), str):
+                self.response, self.model = storable(part["id"][:200]), storable(part["model"][:200])
             usage = _table(part.get("usage"))
             details = _table(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
             # Counts in a stream are running totals.

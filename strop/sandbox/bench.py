@@ -21,6 +21,8 @@ from strop.sandbox.runner import Program, Result, Runner
 from strop.sandbox.scratch import laid_out, read_back
 from strop.sandbox.skills import ENTRY_FILES, SkillRunner
 from strop.sandbox.supplies import Supplies
+from strop.telemetry import spans
+from strop.telemetry.trials import trying
 
 LONGEST_KEPT = 8_000
 
@@ -104,19 +106,30 @@ class Bench:
 
     async def _command(self, jail: Jail, argv: Sequence[str], stdin: Json, run: str) -> Finished:
         line = b"" if stdin is None else json.dumps(stdin).encode() + b"\n"
-        return await run_command(jail, argv, stdin=line, seconds=self.manifest.propose.timeout, writable=True, run=run)
+        seconds = self.manifest.propose.timeout
+        with spans.span("sandbox command", {"process.executable.name": argv[0]}) as span:
+            finished = await run_command(jail, argv, stdin=line, seconds=seconds, writable=True, run=run)
+            if not finished.ok:
+                span.fail("CommandError", finished.error)
+        return finished
 
     async def run(self, runners: Mapping[str, Runner], case: Case) -> dict[str, Scored]:
         """Run one case on each version. Their names label the runs for the gateway, so must be stable.
 
         They take their turns in random order, so that drift in a scorer favours none.
         """
-        names = random.sample(list(runners), len(runners))
-        results = {
-            name: _mended(await runners[name].call(case.input, f"{name}/{case.id}", case.tool_calls)) for name in names
-        }
+        results = {}
+        with trying(self.manifest.name, case) as runs:
+            for name in random.sample(list(runners), len(runners)):
+                with runs.of(name):
+                    results[name] = _mended(await runners[name].call(case.input, f"{name}/{case.id}", case.tool_calls))
+            scored = await self._score_all(case, results)
+            runs.scored(scored)
+        return {name: scored[name] for name in runners}
+
+    async def _score_all(self, case: Case, results: Mapping[str, Result]) -> dict[str, Scored]:
         answers = {name: self._to_grade(result) for name, result in results.items() if result.error is None}
-        scores: dict[str, float | ScorerError] = dict.fromkeys(names, 0.0)
+        scores: dict[str, float | ScorerError] = dict.fromkeys(results, 0.0)
         metrics: dict[str, dict[str, float]] = {}
         if self.grader and len(answers) == 2 and (case.expected is None or case.confirmed):
             try:
@@ -130,7 +143,7 @@ class Bench:
                     scores[name], metrics[name] = await self._grade(_with_attempts(case, results[name]), output, name)
                 except ScorerError as error:
                     scores[name] = error
-        return {name: _scored(results[name], scores[name], metrics.get(name, {})) for name in runners}
+        return {name: _scored(results[name], scores[name], metrics.get(name, {})) for name in results}
 
     def _to_grade(self, result: Result) -> Json:
         """A judge sees what a run tried to do as part of its answer."""

@@ -19,6 +19,7 @@ from strop.errors import StropError
 from strop.sandbox.jail import Jail, Launch, StartError
 from strop.sandbox.layout import LIBRARY
 from strop.sandbox.protocol import CommandInstance, EntryInstance, Instance, Result, WornOutError
+from strop.telemetry import spans
 
 __all__ = ["Program", "Result", "Runner", "StartError"]
 
@@ -208,7 +209,8 @@ class Runner:
                 raise StropError(_CLOSED)
             instance = (CommandInstance if self._program.entry is None else EntryInstance)(self._launch)
             self._instances.add(instance)
-            await instance.start(verify=self._verify)
+            with spans.span("sandbox start"):
+                await instance.start(verify=self._verify)
         except BaseException as error:
             self._note_start(instance, error)
             if instance:

@@ -7,6 +7,7 @@ import io
 import json
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 
 from fastapi import APIRouter, HTTPException, Request, Response
 from google.protobuf import json_format
@@ -23,6 +24,7 @@ from strop.server.context import Called, Caller, Subject
 from strop.server.limits import BODY_BYTES
 from strop.store import agents, spans
 from strop.store.database import transaction
+from strop.telemetry.settings import SCOPE
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
@@ -64,7 +66,7 @@ async def _export(caller: Caller, request: Request, signal: str, empty: Message)
     body = await request.body()
 
     def read() -> list[reading.Piece]:
-        return reading.pieces(_decoded(_unpacked(body, encoding), media, empty), signal)
+        return reading.pieces(_without_own(_decoded(_unpacked(body, encoding), media, empty)), signal)
 
     try:
         pieces = await asyncio.to_thread(read)
@@ -98,6 +100,15 @@ def _decoded(body: bytes, media: str, message: Message) -> Json:
         return _with_hex_ids(json_format.MessageToDict(message))
     except (ValueError, RecursionError, DecodeError):
         raise InputError(f"The body is not valid {media}.") from None
+
+
+def _without_own(export: Json) -> Json:
+    """Strop's own spans may be routed back to it, and a trial's runs and scores must never pass for production's."""
+    with suppress(AttributeError, TypeError):  # the reader says what is wrong with it
+        for resource in export.get("resourceSpans", ()):
+            scopes = resource.get("scopeSpans", ())
+            resource["scopeSpans"] = [each for each in scopes if (each.get("scope") or {}).get("name") != SCOPE]
+    return export
 
 
 def _with_hex_ids(value: Json) -> Json:

@@ -9,8 +9,9 @@ from strop.core.feedback import Feedback, Run, with_tool_calls
 from strop.core.manifest import Manifest
 from strop.core.messages import Ref
 from strop.core.values import Json, clip
-from strop.store import agents, outcomes, tallies
+from strop.store import agents, counters, outcomes, tallies
 from strop.store.database import Db, Pool, key, transaction
+from strop.telemetry import spans
 
 
 async def _insert_feedback(db: Db, ref: Ref, items: Sequence[Feedback], live: int, *, crash: bool) -> int:
@@ -22,9 +23,10 @@ async def _insert_feedback(db: Db, ref: Ref, items: Sequence[Feedback], live: in
             from unnest($5::text[], $6::text[], $7::text[], $8::boolean[], $9::text[])
                  as item (id, run, replaces, has_input, body)
         ), added as (
-            insert into feedback (workspace, agent, version, crash, id, seq, run, replaces, has_input, body)
+            insert into feedback
+                (workspace, agent, version, crash, traceparent, id, seq, run, replaces, has_input, body)
             overriding system value
-            select $1, $2, $3, $4, id, seq, run, replaces, has_input, body::json from new order by id, seq
+            select $1, $2, $3, $4, $10, id, seq, run, replaces, has_input, body::json from new order by id, seq
             on conflict do nothing returning 1
         )
         select count(*) from added
@@ -37,6 +39,7 @@ async def _insert_feedback(db: Db, ref: Ref, items: Sequence[Feedback], live: in
         [item.replaces for item in items],
         [item.input is not None for item in items],
         [item.model_dump_json(exclude_none=True) for item in items],
+        spans.traceparent(),
     )
     return added
 
@@ -87,6 +90,7 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     counts = Counter(tallies.on_version(tallies.TRAFFIC, row["version"]) for row in rows)
     crashed = {run.id for run in runs if run.error}
     counts.update(tallies.on_version(tallies.CRASHES, row["version"]) for row in rows if row["id"] in crashed)
+    counts.update({counters.RUNS: len(rows), counters.CRASHED_RUNS: sum(row["id"] in crashed for row in rows)})
     await tallies.add(db, ref, {**counts, tallies.TRAFFIC: len(rows)})
     return len(rows)
 

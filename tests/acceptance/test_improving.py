@@ -54,7 +54,7 @@ def test_complaints_become_a_version_that_is_announced_before_it_is_live(registe
     assert stored_first
     announcement = agent.log("announced")[-1]["text"]
     assert announcement == agent.report(version=2)["text"]
-    assert announcement in stack.log("worker")
+    assert json.dumps(announcement) in stack.log("worker")
     for part in (
         "v1 -> v2",
         "40 failures",
