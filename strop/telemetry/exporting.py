@@ -18,6 +18,7 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 import strop
@@ -73,7 +74,8 @@ class Tracer:
         self._tracer = self._provider.get_tracer(settings.SCOPE, strop.__version__)
 
     def samples(self, trace_id: str) -> bool:
-        return bool(self._provider.sampler.should_sample(Context(), int(trace_id, 16), "cycle").decision.is_sampled())
+        result = self._provider.sampler.should_sample(Context(), int(trace_id, 16), "cycle")
+        return result.decision is Decision.RECORD_AND_SAMPLE
 
     def start(
         self,
