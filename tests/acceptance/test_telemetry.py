@@ -76,7 +76,10 @@ def seen(stack, services):
             "insert into cycle_traces values ('default', $1, 1, $2, $3, extract(epoch from now()) * 1e9)",
             *(agent.name, trace, secrets.token_hex(8)),
         )
-        assert agent.improve()["state"] == "published"
+        agent.rest()
+        agent.start_cycle()
+        agent.wait_for(240, busy=False)
+        assert agent.cycle(1)["state"] == "published"
         wait_until(lambda: any(not span.parent_span_id for span in services.collector.spans(trace)))
         yield Seen(agent, trace, services.collector.spans(trace), len(server.requests))
 
@@ -113,9 +116,9 @@ def test_a_retry_has_a_span_of_its_own(seen):
     assert (said(second)["temporal.activity.attempt"], said(second).get("error.type")) == (2, None)
 
 
-def test_cases_past_the_bound_are_counted_and_not_traced(seen):
+def test_a_step_counts_its_cases(seen):
     steps = [span for span in seen.spans if "strop.cases" in said(span)]
-    assert any("strop.cases.untraced" in said(step) for step in steps)
+    assert {step.name for step in steps} >= {"search", "gate"}
     for step in steps:
         traced = sum(span.parent_span_id == step.span_id for span in seen.named("case"))
         assert traced == said(step)["strop.cases"] - said(step).get("strop.cases.untraced", 0) <= trials.MOST_CASES

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -15,7 +17,7 @@ from strop.core.spending import Grant
 from strop.llm.ledger import Call
 from strop.llm.meter import Meter
 from strop.llm.tracing import traced
-from strop.telemetry import exporting, lifetime, logs, secrets, settings, spans
+from strop.telemetry import exporting, lifetime, logs, secrets, settings, spans, trials
 from strop.telemetry.metrics import METRICS, Sample, as_prometheus
 
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -94,6 +96,15 @@ def test_a_collector_that_hangs_holds_up_neither_spans_nor_the_end(environment):
             still_waiting = set(threading.enumerate()) - before
             assert len(still_waiting) == 2  # the export, and the shutdown that waits for it
             assert all(thread.daemon for thread in still_waiting)
+
+
+def test_cases_past_the_bound_are_counted_and_not_traced(finished):
+    with spans.within():
+        for _ in range(trials.MOST_CASES + 5):
+            with trials.trying("bot", SimpleNamespace(id="c")) as runs, runs.of("v"):
+                spans.begin("chat m").end()
+        assert spans.here().counts["cases"] == trials.MOST_CASES + 5
+    assert Counter(span.name for span in finished()) == dict.fromkeys(["case", "invoke_agent bot", "chat m"], 50)
 
 
 def test_an_activity_has_a_bounded_number_of_spans(finished):

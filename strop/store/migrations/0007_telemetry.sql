@@ -72,7 +72,6 @@ create table counted_trials (
 );
 
 create index tallies_for_metrics on tallies (workspace) where name in ('feedback', 'runs', 'runs.crashed');
-create index cycles_open on cycles (workspace, agent) where state in ('queued', 'running', 'waiting');
 
 -- One row, for all workspaces: what the deployment is called in metrics, and when they are next to be exported.
 create table metric_exports (
