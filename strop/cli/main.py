@@ -1,5 +1,6 @@
 """The `strop` command: its subcommands, and how it ends."""
 
+import atexit
 import gc
 import io
 import os
@@ -102,6 +103,7 @@ def options(
 
 def main() -> None:
     gc.set_threshold(50_000)  # Imports make many objects and no garbage.
+    atexit.register(gc.freeze)  # Nor need they be searched for any on the way out.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
