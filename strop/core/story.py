@@ -66,7 +66,7 @@ def ending(cycle: dict[str, Json]) -> Ending:
         return Ending("dropped", "", "Its proposal was dropped", why)
     if reason.startswith("refused: "):
         return Ending("refused", "bad", "A guard refused the patch", sentence(reason.removeprefix("refused: ")))
-    return Ending("no change", "", "Found nothing to change", why)
+    return Ending("no change", "", "Ended with no proposal", why)
 
 
 def plain(evidence: Evidence, *, told: bool = False) -> Plain:

@@ -67,6 +67,15 @@ async def diff(about: Subject, version: int | None, snapshot: str) -> Diff:
     return found
 
 
+async def diff_of(about: Subject, patch: Patch) -> Diff:
+    found = await diff(about, patch.base, patch.snapshot)
+    if patch.proposal:
+        return found
+    # A folder may be sent without its case file, which then stays as it is.
+    cases = (await agents.manifest_of(about.pool, about.ref, patch.base)).cases
+    return Diff([file for file in found.files if (file.path, file.status) != (cases, "deleted")], found.more_files)
+
+
 async def _compare(about: Subject, old: str | None, new: str) -> Diff:
     before = await snapshots.listing(about.pool, about.workspace, old) if old else {}
     after = await snapshots.listing(about.pool, about.workspace, new)

@@ -36,8 +36,9 @@ async def versions(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[
         """
         select v.version, snapshot, previous, cycle, unproven, published_by, v.created_at,
                r.reason as revert_reason, reverted_by, r.created_at as reverted_at,
-               c.trigger, c.reason
-        from versions v left join reverts r using (workspace, agent, version)
+               c.reason, report
+        from versions v join reports using (workspace, agent, version, snapshot)
+            left join reverts r using (workspace, agent, version)
             left join cycles c using (workspace, agent, cycle)
         where workspace = $1 and agent = $2 and v.version < $3::bigint order by v.version desc limit $4
         """,
@@ -45,7 +46,10 @@ async def versions(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[
         _NO_END if before is None else before,
         limit,
     )
-    return [dict(row) for row in rows]
+    listed = [dict(row) for row in rows]
+    for row in listed:
+        row["files"] = list(dict.fromkeys(edit["file"] for edit in row.pop("report")["edits"]))
+    return listed
 
 
 async def keep_differences(db: Db, ref: Ref, cycle: int, found: Sequence[Difference]) -> None:

@@ -72,6 +72,14 @@ def test_a_review_is_bound_to_what_it_shows_and_an_edit_keeps_each_files_form(pa
     assert agent.improve(topics("refunds"))["verdict"] == "unsure"
     page.goto(f"{home}/review")
 
+    agent.send(complaints("refunds", 16))
+    expect(page.locator("#review-news")).to_contain_text("There is news of this proposal")
+    expect(page.locator(".verdict")).to_contain_text("Won 0")
+    agent.rest()
+    page.get_by_role("link", name="Load the latest").click()
+    expect(page.locator(".evidence")).to_contain_text("more cases would settle it")
+    expect(page.locator("figcaption")).to_contain_text("taken up again")
+
     other = page.context.new_page()
     other.goto(f"{home}/review/edit?cycle=1")
     other.get_by_role("button", name="Send to the gate").click()

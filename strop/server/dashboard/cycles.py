@@ -49,7 +49,7 @@ async def cycle(request: Request, about: About, number: int) -> Response:
         choice=choice,
         lineage=choice.ancestry(choice.chosen.snapshot or "") if choice.chosen else set(),
         patch=patch,
-        diff=await story.diff(about, patch.base, patch.snapshot) if patch else None,
+        diff=await story.diff_of(about, patch) if patch else None,
         trial=await story.trial(about, number, told=bool(proposal and proposal.told)),
         spent=await records.spent(about.pool, about.ref, number, workings.scope),
         events=await records.events(about.pool, about.ref, number),

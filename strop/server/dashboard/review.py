@@ -77,8 +77,8 @@ async def review(request: Request, about: About, cycle: reading.Number = None, s
         stale=False,
         proposal=patch.proposal,
         causes=diagnosis.causes if diagnosis and not patch.sent else [],
-        diff=await story.diff(about, patch.base, patch.snapshot),
-        reasons=await story.reasons(about, waiting.cycle),
+        diff=await story.diff_of(about, patch),
+        reasons=await story.reasons(about, waiting.cycle) if not patch.sent else {},
         trial=await story.trial(about, waiting.cycle, told=bool(patch.proposal.told)),
         longest_reason=LONGEST_REASON,
     )
@@ -178,6 +178,6 @@ async def _propose(about: Subject, cycle: int, patch: story.Patch, typed: dict[s
         files[path] = editing.edited(files[path], text)
     check_files(files)
     snapshot = await snapshots.save(about.pool, about.workspace, files)
-    if snapshot == patch.snapshot:
+    if snapshot == patch.snapshot and patch.proposal:
         raise InputError("Nothing has been changed yet.")
     return (await control.start_cycle(about, snapshot, edits=cycle)).cycle

@@ -37,7 +37,7 @@ async def version(request: Request, about: About, number: int) -> Response:
         version=row,
         report=report,
         diff=await story.diff(about, row["previous"], row["snapshot"]),
-        reasons=await story.reasons(about, row["cycle"]) if patch else {},
+        reasons=await story.reasons(about, row["cycle"]) if patch and not patch.sent else {},
         trial=await story.trial(about, row["cycle"], told=told) if patch else None,
     )
 
