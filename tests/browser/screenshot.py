@@ -15,7 +15,7 @@ MOST_BYTES = 200_000
 
 def take(link):
     with sync_playwright() as playwright:
-        page = launch(playwright).new_page(viewport={"width": 1200, "height": 800}, device_scale_factor=1.25)
+        page = launch(playwright).new_page(viewport={"width": 1200, "height": 800})
         page.goto(link)
         page.locator(".plot").wait_for()
         bottom = page.locator("#lineage").evaluate("card => card.getBoundingClientRect().bottom")
