@@ -8,7 +8,7 @@ from strop.core import messages as m
 from strop.core.lifecycle import Effect, State
 
 
-def of_effect(effect: Effect) -> str:
+def of_effect(effect: Effect | m.Order) -> str:
     match effect:
         case m.Survey():
             return "Read the triggers and the rollout"

@@ -83,7 +83,7 @@ async def replay(
             failure = (await replayer.replay_workflow(history, raise_on_replay_failure=False)).replay_failure
         except (RuntimeError, ValueError) as error:  # Temporal refuses a malformed history before it runs any code
             failure = error
-        yield Replayed(history, failure and _fault(history.events, failure, watcher), watcher.states)
+        yield Replayed(history, _fault(history.events, failure, watcher) if failure else None, watcher.states)
 
 
 @cache

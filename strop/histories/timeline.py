@@ -89,10 +89,10 @@ class _Teller:
                 return _said("Ended", _outcome(fields(found.result)))
             case "workflow_execution_cancel_requested":
                 return "Asked to stop"
-            case "workflow_execution_signaled" if found.signal_name == "finished":
+            case "workflow_execution_signaled" if subject(event) == "finished" and "child" in fields(found.input):
                 report = fields(found.input)
                 how = "failed" if report.get("failed") else "finished"
-                return _said(f"{job_of(str(report.get('child', 'a child'))).capitalize()} {how}", _outcome(report))
+                return _said(f"{job_of(str(report['child'])).capitalize()} {how}", _outcome(report))
             case "workflow_execution_signaled":
                 return f"Refused the signal {clip(found.signal_name, 50)!r}"
             case "workflow_execution_update_accepted":
