@@ -1,21 +1,18 @@
 """The dashboard: pages rendered on the server, which ask the API's own functions and so keep its rules."""
 
-import importlib
-import pkgutil
 from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
-from strop.server.dashboard import pages
+from strop.server.dashboard import agents, cycles, knowledge, measures, pages, records, review, signing_in, versions
 
 
 def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for found in pkgutil.iter_modules(__path__):
-        if router := getattr(importlib.import_module(f"{__name__}.{found.name}"), "router", None):
-            app.include_router(router)
+    for routes in (signing_in, agents, measures, review, cycles, versions, records, knowledge):
+        app.include_router(routes.router)
 
 
 def wants_a_page(request: Request) -> bool:
