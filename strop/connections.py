@@ -1,6 +1,7 @@
 """How the worker and the API start, and reach PostgreSQL and Temporal. Both wait for servers that are starting."""
 
 import asyncio
+import gc
 import logging
 import os
 from collections.abc import Awaitable, Callable, Coroutine
@@ -42,6 +43,12 @@ def run(serving: Coroutine[None, None, None]) -> None:
         raise SystemExit(1) from None
     finally:
         lifetime.stop()
+
+
+def settle() -> None:
+    """Call once started. What is loaded by then lives for good, and searching it for garbage stalls every request."""
+    gc.collect()
+    gc.freeze()
 
 
 async def postgres() -> database.Pool:

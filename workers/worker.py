@@ -32,6 +32,8 @@ from strop.workers import archivist
 from strop.workflows.catalog import WORKFLOWS, workflow_runner
 
 TRIALS_AT_ONCE = 16
+CACHED_WORKFLOWS = 300  # any other is replayed from its history when it wakes
+WORKFLOW_TASKS_AT_ONCE = 32  # each takes a thread
 
 
 def _activities(*groups: object) -> list[Callable[..., Any]]:
@@ -43,6 +45,8 @@ def workers(client: Client, site: Site, **options: Any) -> list[Worker]:
     options = {
         "interceptors": [Conduct(), Observing(site.pool)],
         "max_heartbeat_throttle_interval": timedelta(seconds=1),
+        "max_cached_workflows": CACHED_WORKFLOWS,
+        "max_concurrent_workflow_tasks": WORKFLOW_TASKS_AT_ONCE,
         **options,
     }
     return [
@@ -88,6 +92,7 @@ async def serve() -> None:
     first, second = workers(client, Site(pool, scratch))
     try:
         async with archivist.archiving(client, pool), first, second:
+            connections.settle()
             connections.log.info("The worker is ready.")
             await stop.wait()
     finally:

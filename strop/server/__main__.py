@@ -24,6 +24,10 @@ class Server(uvicorn.Server):
         super().__init__(config)
         self._changes = changes
 
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        connections.settle()
+
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._changes.close()
         await super().shutdown(sockets)
