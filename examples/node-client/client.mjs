@@ -1,4 +1,4 @@
-// Strop from Node 18 or later, with no packages. docs/sdk.md describes the protocol.
+// Strop from Node 18 or later, with no packages. docs/reference/sdk.md describes the protocol.
 import { createHash, randomUUID } from "node:crypto";
 
 const sha256 = (data) => createHash("sha256").update(data).digest();

@@ -1,6 +1,6 @@
 """Which version serves a run. The SDK runs this for every request, so it needs only the standard library.
 
-Clients in every language and release must agree on it: docs/sdk.md has the test vectors.
+Clients in every language and release must agree on it: docs/reference/sdk.md has the test vectors.
 """
 
 from hashlib import sha256

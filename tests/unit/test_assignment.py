@@ -24,5 +24,5 @@ def test_each_vector_holds_and_is_in_the_docs(salt, unit, expected):
     first_share = expected // 100 + 1
     picks = [Routing(2, 1, 1, share, salt=salt).version_for("run", unit) for share in range(101)]
     assert picks == [1] * first_share + [2] * (101 - first_share)
-    docs = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/reference/sdk.md").read_text()
     assert f"| `{salt}` | `{unit}` | {expected} | {first_share}% |" in docs

@@ -87,5 +87,5 @@ def test_the_manual_lists_every_key():
     def is_table(kind):
         return isinstance(kind, type) and issubclass(kind, Table)
 
-    page = (Path(__file__).parents[2] / "docs/manifest.md").read_text().partition("\n## ")[0]
+    page = (Path(__file__).parents[2] / "docs/reference/manifest.md").read_text().partition("\n## ")[0]
     assert set(re.findall(r"^\| `([a-z_.]+)` \|", page, re.MULTILINE)) == set(keys(Manifest))

@@ -1,0 +1,34 @@
+"""The manual's pages, as the tests read them."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/README.md")])
+
+
+def name(page):
+    return str(page.relative_to(ROOT))
+
+
+@cache
+def tokens(page):
+    return MarkdownIt("commonmark").enable("table").parse(page.read_text())
+
+
+def inline(page, *types):
+    return [child for token in tokens(page) for child in token.children or () if child.type in types]
+
+
+def links(page):
+    return [each.attrs.get("href") or each.attrs["src"] for each in inline(page, "link_open", "image")]
+
+
+def anchors(page):
+    """The anchors that GitHub gives to the page's headings."""
+    all_ = tokens(page)
+    titles = [all_[at + 1].content for at, token in enumerate(all_) if token.type == "heading_open"]
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
