@@ -2,12 +2,16 @@
 
 import os
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from strop.client.api import Api
 from strop.home import Home
-from strop.workers import embedded
+from strop.workers import embedded, processes
+
+PROCESSES = ("api", "worker", "postgres", "temporal", "supervisor")
 
 
 @contextmanager
@@ -24,3 +28,20 @@ def running():
                 yield api
         finally:
             embedded.down(home)
+
+
+@contextmanager
+def cpu_seconds(home):
+    """Yields a dict, which afterwards holds the CPU time that each of the home's processes used in the block."""
+    used, before = {}, _cpu_so_far(home)
+    yield used
+    used.update({name: seconds - before[name] for name, seconds in _cpu_so_far(home).items()})
+
+
+def _cpu_so_far(home):
+    totals = dict.fromkeys(PROCESSES, 0.0)
+    for name in PROCESSES:
+        for process in processes.find(home, name):
+            with suppress(psutil.NoSuchProcess):
+                totals[name] += sum(process.cpu_times()[:4])  # with its children that have ended
+    return totals
