@@ -1,0 +1,82 @@
+"""The one rule for every address and variable that a manifest names: is it on the operator's list?"""
+
+import ipaddress
+import re
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+Use = Literal["model", "announce", "git", "package"]
+
+ANTHROPIC_URL = "https://api.anthropic.com"
+# By use, so that a model's key never goes to a chat service, nor a repository's token to a model.
+VENDORS: dict[Use, tuple[str, ...]] = {
+    "model": (ANTHROPIC_URL, "https://api.openai.com"),
+    "announce": ("https://hooks.slack.com", "https://discord.com/api"),
+    "git": ("https://github.com", "https://api.github.com", "ssh://github.com"),
+    "package": ("https://github.com", "ssh://github.com"),
+}
+
+# Narrower than the standard, so that no two parsers can differ on the host or the path.
+_PLAIN = re.compile(
+    r"(?:(?P<web>https?)://|ssh://(?:\w[\w.-]*@)?)(?P<host>[\w*][\w.*-]*|\[[0-9a-f:]+\])(?::(?P<port>\d{1,5}))?"
+    r"(?P<path>(?:/(?!\.+(?:/|$))[\w.~:@+=-]*)*)",
+    re.ASCII | re.IGNORECASE,
+)
+_SHORT_SSH = re.compile(r"\w[\w.-]*@(\w[\w.-]*):/?", re.ASCII)
+_PORTS = {"http": 80, "https": 443, "ssh": 22}
+
+
+class _Place(NamedTuple):
+    scheme: str
+    host: str
+    port: int
+    path: str
+
+
+def address_allowed(url: str, allowed: str, use: Use) -> bool:
+    """An entry of `allowed` is a word, or an address that covers all below it and may have `*` in its host."""
+    listed = entries(allowed)
+    if use == "package" and "packages" in listed:
+        return True
+    if url.startswith(("/", "file:")):
+        return use == "git" and "file" in listed
+    if not (wanted := _place(url)) or "*" in wanted.host:
+        return False
+    if "loopback" in listed and is_loopback(url):
+        return True
+    rules = map(_place, [*listed, *(VENDORS[use] if "vendors" in listed else ())])
+    return any(rule and _covers(rule, wanted) for rule in rules)
+
+
+def is_loopback(url: str) -> bool:
+    host = place.host if (place := _place(url)) else ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def variable_allowed(name: str, allowed: str) -> bool:
+    """Each entry is a glob. One that starts with `!` forbids, whatever the others say."""
+    matched = [glob for glob in entries(allowed.upper()) if fnmatchcase(name.upper(), glob.removeprefix("!"))]
+    return bool(matched) and not any(glob.startswith("!") for glob in matched)
+
+
+def entries(setting: str) -> list[str]:
+    return setting.replace(",", " ").split()
+
+
+def _covers(rule: _Place, wanted: _Place) -> bool:
+    same_way = (rule.scheme, rule.port) == (wanted.scheme, wanted.port)
+    return same_way and fnmatchcase(wanted.host, rule.host) and wanted.path.startswith(rule.path)
+
+
+def _place(url: str) -> _Place | None:
+    if short := _SHORT_SSH.match(url):
+        url = f"ssh://{short[1]}/{url[short.end() :]}"
+    if not (found := _PLAIN.fullmatch(url)):
+        return None
+    scheme = (found["web"] or "ssh").lower()
+    port = int(found["port"] or _PORTS[scheme])
+    host, path = found["host"].lower().strip("[]"), found["path"].rstrip("/") + "/"
+    return _Place(scheme, host, port, path) if 0 < port < 2**16 else None
