@@ -1,17 +1,11 @@
 """Activities that read and keep an agent's records."""
 
-import asyncio
-import json
-
 from temporalio import activity
 
 from strop.core import messages as m
-from strop.core.feedback import Feedback, parse
-from strop.core.values import clip, digest
 from strop.delivery import dispatch
-from strop.errors import InputError
-from strop.steps import lessons, reports, survey
-from strop.store import agents, cycles, evidence, intake, journal, tallies
+from strop.steps import lessons, reports, signals, survey
+from strop.store import agents, cycles, evidence, journal
 from strop.store.database import Pool, transaction
 
 _LOGGED_AS = {"running": "started", "dropped": "ended", "failed": "failed", "cancelled": "cancelled"}
@@ -34,11 +28,11 @@ class Records:
 
     @activity.defn
     async def store_signals(self, order: m.Delivery, payloads: bytes) -> m.Rejected:
-        items, reasons = await asyncio.to_thread(_parse_signals, order, payloads)
-        live = (await agents.standing(self._pool, order.ref)).live
-        async with transaction(self._pool) as db:
-            await tallies.add(db, order.ref, {tallies.FEEDBACK: await intake.add_feedback(db, order.ref, items, live)})
-        return m.Rejected(count=len(reasons), reasons=[clip(reason, 300) for reason in reasons[-5:]])
+        return await signals.store(self._pool, order, payloads.split(m.SEPARATOR))
+
+    @activity.defn
+    async def collect_signals(self, left: m.Delivery) -> m.Rejected:
+        return await signals.collect(self._pool, activity.client(), left)
 
     @activity.defn
     async def survey(self, order: m.Survey) -> m.Surveyed:
@@ -68,22 +62,3 @@ class Records:
         async with transaction(self._pool) as db:
             await agents.set_paused(db, order.ref, order.paused)
             await journal.write(db, order.ref, this_attempts_key(), event, f"{event} by {order.by}", by=order.by)
-
-
-def _parse_signals(order: m.Delivery, payloads: bytes) -> tuple[list[Feedback], list[str]]:
-    items, reasons = [], []
-    for place, payload in enumerate(payloads.split(m.SEPARATOR), order.first):
-        try:
-            value = json.loads(payload)
-        except (ValueError, RecursionError):
-            reasons.append("The signal is not JSON.")
-            continue
-        for index, raw in enumerate(value if isinstance(value, list) else [value]):
-            try:
-                item = parse(Feedback, raw)
-            except InputError as error:
-                reasons.append(str(error))
-            else:
-                item.id = item.id or digest(order.run, place, index)
-                items.append(item)
-    return items, reasons

@@ -26,7 +26,7 @@ from temporalio.client import Client, WorkflowUpdateFailedError
 import strop
 from strop.client.api import Api
 from strop.core.histories import job_of, owner_of
-from strop.errors import StropError
+from strop.errors import RefusedError, StropError
 from tests.acceptance.test_rollouts import QUICK, complain, traffic
 from tests.acceptance.test_talking import change, edit, ruled
 from tests.agents import Agent, complaints, router, topics
@@ -144,7 +144,8 @@ class Scenes:
         agent.rest()
         for table in ("agents", "routings"):
             self.stack.sql(f"update {table} set revision = revision + 10 where agent = $1", agent.name)
-        agent.ask("rollback")
+        with suppress(RefusedError):
+            agent.ask("rollback")
         agent.wait_for(trouble=None, busy=False)
 
     def announcing(self):
@@ -198,7 +199,7 @@ class Scenes:
 
         async def flood(handle):
             first = (await handle.describe()).run_id
-            for _ in range(3):  # the last of these come when the history is full, and are stored by local activities
+            for _ in range(3):  # the last of these come when the history is full, and are left to the next run
                 item = {"score": 1, "comment": "x" * 350_000}
                 await asyncio.gather(*(handle.signal("feedback", item) for _ in range(4)))
             async with asyncio.timeout(90):
@@ -208,7 +209,16 @@ class Scenes:
         agent = self._agent("continuing")
         agent.send(complaints("refund", 5))
         agent.improve()
+
+        async def gather_and_renew(handle):
+            first = (await handle.describe()).run_id
+            await asyncio.gather(*(handle.signal("feedback", {"score": 1}) for _ in range(150)))
+            await handle.signal("renew")
+            while (await handle.describe()).run_id == first:
+                await asyncio.sleep(0.2)
+
         self._temporal(agent.workflow_id, flood)
+        self._temporal(agent.workflow_id, gather_and_renew)
         agent.ask("approve")
         agent.rest()
 

@@ -8,19 +8,23 @@ import asyncio
 import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 
+from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
 from strop.core.histories import owner_of
+from strop.core.messages import Ref
+from strop.errors import NotFoundError
 from strop.histories import visible
-from strop.store import histories
+from strop.steps import signals
+from strop.store import histories, intake
 from strop.store.database import Pool, transaction
 from strop.workers.temporal import EMBEDDED
 
-PERIOD = 60
+PERIOD = 20
 LAST_SWEEP = 1.5  # seconds; the supervisor does not wait long for a worker that is stopping
 FIRST_OVERLAP = timedelta(days=1)
 RETENTION = timedelta(days=30)
@@ -71,9 +75,18 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
             if entry.id in held or not (ref := owner_of(entry.workflow_id)):
                 continue
             if history := await visible.fetch(client, entry.workflow_id, entry.id):
+                if entry.workflow_id == ref.workflow_id and entry.status != "continued_as_new":
+                    await _revive(client, pool, ref, entry.id, history)
                 await histories.add(pool, ref, entry, history.SerializeToString())
             else:
                 log.warning("Temporal deleted a history of %s before it was archived.", entry.workflow_id)
+
+
+async def _revive(client: Client, pool: Pool, ref: Ref, run: str, history: History) -> None:
+    """An agent's workflow never ends by itself. Keep its last signals, and have a new one start from the records."""
+    with suppress(NotFoundError):  # it was started for an agent that nobody has registered
+        await signals.salvage(pool, client, ref, run, history)
+        await intake.request_wake(pool, ref)
 
 
 async def _lengthen_retention(client: Client) -> None:

@@ -1,9 +1,10 @@
 """One long-running workflow for each agent. It drives `core.lifecycle`, and decides nothing itself."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -22,7 +23,7 @@ from strop.core import lifecycle
 from strop.core import messages as m
 from strop.core.lifecycle import Effect, Event, State, Status, Tick, Wake
 from strop.workflows import summaries
-from strop.workflows.calls import call, call_locally, cause_of
+from strop.workflows.calls import call, cause_of, fair_share
 from strop.workflows.inbox import Inbox
 
 _ACTIVITIES: dict[type, tuple[str, type | None]] = {
@@ -37,6 +38,8 @@ _ACTIVITIES: dict[type, tuple[str, type | None]] = {
 }
 _CHILDREN = {m.CycleOrder: "CycleWorkflow", m.TrialOrder: "TrialWorkflow", m.ErrandOrder: "ErrandWorkflow"}
 _WRONG_INPUT = ("InputError", "NotFoundError")
+FLOOD = 20  # signals in one round
+GATHERING = timedelta(seconds=2)
 
 
 class Carried(BaseModel):
@@ -44,6 +47,7 @@ class Carried(BaseModel):
 
     state: State
     woken: bool = False
+    left: m.Delivery | None = None  # the signals that are still only in its history
 
 
 @dataclass
@@ -66,6 +70,8 @@ class AgentWorkflow:
         self._restored = carried is not None
         self._inbox = Inbox()
         self._woken = carried.woken if carried else False
+        self._left = carried.left if carried else None
+        self._renewing = False
         self._reports: list[Event] = []
         self._asked: list[_Asked] = []
         self._working = True
@@ -75,7 +81,7 @@ class AgentWorkflow:
     async def run(self, carried: Carried | None = None) -> None:
         while True:
             await self._restore()
-            await self._store_signals()
+            flooded = await self._store_signals() >= FLOOD
             if self._woken:
                 self._woken = False
                 await self._settle(Wake())
@@ -85,20 +91,20 @@ class AgentWorkflow:
                 await self._answer(self._asked[0])
                 self._asked.pop(0)
             await self._settle(Tick())
-            await self._rest()
+            await (self._gather() if flooded and self._inbox.signals else self._rest())
             if self._time_to_continue():
-                await self._continue_as_new()
+                # Under a flood the inbox is never empty, so the next run reads the rest from this one's history.
+                left = self._delivery() if self._inbox.signals else None
+                workflow.continue_as_new(Carried(state=self._state, woken=self._woken, left=left))
 
-    async def _continue_as_new(self) -> None:
-        """Under a flood the inbox is never empty between two workflow tasks, so it is emptied within one.
-
-        If a signal comes meanwhile, Temporal fails that task, and holds senders off while it is run again.
-        """
-        with suppress(ActivityError):  # the main loop tries again, and says why
-            while self._inbox.signals:
-                await self._deliver(call_locally)
-        if self._time_to_continue() and not self._inbox.signals:
-            workflow.continue_as_new(Carried(state=self._state, woken=self._woken))
+    async def _gather(self) -> None:
+        """Each activity costs Temporal as much as a dozen signals, so a flood is stored in few, large rounds."""
+        with suppress(TimeoutError):
+            await workflow.wait_condition(
+                lambda: bool(self._reports or self._asked) or self._time_to_continue(),
+                timeout=GATHERING,
+                timeout_summary="Let more signals gather",
+            )
 
     async def _rest(self) -> None:
         """Wait for news. There is a timer only if something is due at a set time."""
@@ -118,7 +124,7 @@ class AgentWorkflow:
 
     def _time_to_continue(self) -> bool:
         return (
-            workflow.info().is_continue_as_new_suggested()
+            (workflow.info().is_continue_as_new_suggested() or (self._renewing and not self._inbox.signals))
             and not self._reports
             and bool(self._state.lineage or not self._inbox.signals)
             and workflow.all_handlers_finished()
@@ -133,22 +139,35 @@ class AgentWorkflow:
             except (ActivityError, _OutOfStepError) as error:
                 await self._stall("reading the records", error)
 
-    async def _store_signals(self) -> None:
+    async def _store_signals(self) -> int:
         """Those that are here now. Their senders were told that they are safe, so they are never given up."""
-        last = self._inbox.stored + len(self._inbox.signals)
-        while self._state.lineage and self._inbox.stored < last:
+        count = len(self._inbox.signals)
+        last = self._inbox.stored + count
+        while self._left or (self._state.lineage and self._inbox.stored < last and not self._time_to_continue()):
             try:
-                await self._deliver(call)
+                await self._apply(await (self._collect(self._left) if self._left else self._deliver()))
+                self._woken = True
             except ActivityError as error:
                 await self._stall("storing feedback", error)
+        return count
 
-    async def _deliver(self, run: Callable[..., Awaitable[m.Rejected]]) -> None:
+    def _delivery(self) -> m.Delivery:
+        return m.Delivery(ref=self._state.ref, run=workflow.info().run_id, first=self._inbox.stored)
+
+    async def _deliver(self) -> m.Rejected:
         signals = self._inbox.oldest()
-        delivery = m.Delivery(ref=self._state.ref, run=workflow.info().run_id, first=self._inbox.stored)
         joined, summary = m.SEPARATOR.join(signals), "Store the feedback that came by signal"
-        await self._apply(await run("store_signals", delivery, joined, returns=m.Rejected, summary=summary))
+        rejected: m.Rejected = await call(
+            "store_signals", self._delivery(), joined, returns=m.Rejected, summary=summary
+        )
         self._inbox.remove(len(signals))
-        self._woken = True
+        return rejected
+
+    async def _collect(self, left: m.Delivery) -> m.Rejected:
+        summary = "Store the signals that the last run left"
+        rejected: m.Rejected = await call("collect_signals", left, returns=m.Rejected, summary=summary)
+        self._left = None
+        return rejected
 
     async def _stall(self, work: str, error: Exception) -> None:
         if is_cancelled_exception(error):
@@ -159,15 +178,20 @@ class AgentWorkflow:
         workflow.set_current_details(summaries.details(self._state, workflow.now()))
         await workflow.sleep(self._state.retry_at - workflow.now(), summary=f"Wait to retry {work}")
 
-    async def _settle(self, event: Event) -> None:
+    async def _settle(self, event: Event) -> str | None:
+        """Return why the event itself could not be recorded, if it could not."""
+        recorded = False
         try:
             await self._apply(event)
+            recorded = True
             while await self._apply(Tick()):
                 pass
         except _OutOfStepError as error:
             await self._stall("a change to the records", error)
             self._restored = False
             await self._restore()
+            return None if recorded else str(error)
+        return None
 
     async def _apply(self, event: Event) -> bool:
         self._state, effects = lifecycle.step(self._state, event, workflow.now())
@@ -203,6 +227,7 @@ class AgentWorkflow:
                 order,
                 id=order.child,
                 static_summary=summaries.of_effect(order),
+                priority=fair_share(),
                 parent_close_policy=workflow.ParentClosePolicy.ABANDON,
                 cancellation_type=workflow.ChildWorkflowCancellationType.ABANDON,
             )
@@ -218,18 +243,23 @@ class AgentWorkflow:
     async def _answer(self, asked: _Asked) -> None:
         before, request = self._state, asked.request
         asked.refusal = lifecycle.refusal(before, request)
-        if not asked.refusal:
-            await self._settle(request)
+        if asked.refusal:
+            return
+        if cause := await self._settle(request):
+            asked.refusal = f"That may not have taken effect: {cause}. See the agent's status, and ask again."
+        else:
             asked.answer = lifecycle.answer(before, request, self._state)
 
     @workflow.signal(dynamic=True)
     def signal(self, name: str, arguments: Sequence[RawValue]) -> None:
-        """`feedback`, `wake` and `finished`. Taken raw, so that no sender can wedge the workflow."""
+        """`feedback`, `wake`, `renew` and `finished`. Taken raw, so that no sender can wedge the workflow."""
         refused = None
         if name == "feedback":
             refused = self._inbox.accept(arguments)
         elif name == "wake":
             self._woken = True
+        elif name == "renew":  # continue as new, so that this history can be deleted
+            self._renewing = True
         else:
             refused = f"There is no signal {name[:50]!r}. Send `feedback`."
             if name == "finished" and arguments:

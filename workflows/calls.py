@@ -1,10 +1,11 @@
 """Calling activities. They go by name, since workflows do not import them."""
 
+import hashlib
 from datetime import timedelta
 from typing import Any
 
 from temporalio import workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, TimeoutError
 
 from strop.core import messages as m
@@ -13,6 +14,12 @@ from strop.workflows.summaries import as_text
 # A dead worker is found by its silence, so the time limits can be generous.
 SILENCE = timedelta(seconds=10)
 RETRY = RetryPolicy(initial_interval=timedelta(seconds=0.5), maximum_interval=timedelta(seconds=30))
+
+
+def fair_share() -> Priority:
+    """Where Temporal's fairness is on, agents take turns on a task queue, however much one of them has queued."""
+    agent = "/".join(workflow.info().workflow_id.split("/")[:3])
+    return Priority(fairness_key=hashlib.sha256(agent.encode()).hexdigest()[:32])  # a key may have 64 bytes
 
 
 async def call(name: str, *arguments: object, returns: type | None = None, summary: str) -> Any:
@@ -24,18 +31,7 @@ async def call(name: str, *arguments: object, returns: type | None = None, summa
         heartbeat_timeout=SILENCE,
         retry_policy=RETRY,
         summary=summary,
-    )
-
-
-async def call_locally(name: str, *arguments: object, returns: type | None = None, summary: str) -> Any:
-    """One attempt, within the present workflow task. It runs again if that task fails."""
-    return await workflow.execute_local_activity(
-        name,
-        args=arguments,
-        result_type=returns,
-        start_to_close_timeout=SILENCE,
-        retry_policy=RetryPolicy(maximum_attempts=1),
-        summary=summary,
+        priority=fair_share(),
     )
 
 
@@ -50,6 +46,7 @@ async def call_sandboxed(name: str, order: object, returns: type, *, within: tim
         heartbeat_timeout=SILENCE,
         retry_policy=RETRY,
         summary=summary,
+        priority=fair_share(),
     )
 
 

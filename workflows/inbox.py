@@ -5,11 +5,9 @@ from itertools import accumulate
 
 from temporalio.common import RawValue
 
-from strop.core import messages as m
+from strop.core.lifecycle import signal_refusal
 
-# Temporal takes payloads of up to 2 MiB, and warns from 512 KiB.
-LARGEST_SIGNAL = 1_900_000
-DELIVERY_BYTES = 400_000
+DELIVERY_BYTES = 400_000  # Temporal warns of payloads from 512 KiB
 
 
 class Inbox:
@@ -21,15 +19,10 @@ class Inbox:
 
     def accept(self, arguments: Sequence[RawValue]) -> str | None:
         """Return why the signal is refused, if it is."""
-        if len(arguments) != 1:
-            return f"`feedback` takes one argument, an object or a list of them, not {len(arguments)}."
-        payload = arguments[0].payload
-        if len(payload.data) > LARGEST_SIGNAL:
-            return f"A signal may hold {LARGEST_SIGNAL:,} bytes. Send larger feedback to the HTTP API."
-        if m.SEPARATOR in payload.data:
-            return "The signal is not JSON."
-        self.signals.append(payload.data)
-        return None
+        payloads = [argument.payload.data for argument in arguments]
+        if not (refusal := signal_refusal(payloads)):
+            self.signals += payloads
+        return refusal
 
     def oldest(self) -> list[bytes]:
         """As many signals as one activity can take. They stay here until `remove`."""

@@ -135,7 +135,7 @@ class _Teller:
             failure = getattr(attributes(end), "failure", Failure())
             return _said(f"{name} {_ENDS[kind(end).removeprefix('activity_task_')]}", _cause(failure))
         result = fields(attributes(end).result)
-        if subject(event) == "store_signals":
+        if subject(event) in ("store_signals", "collect_signals"):
             reasons = " ".join(map(str, result.get("reasons") or []))
             return _said(f"Rejected {result['count']} of the feedback", reasons) if result.get("count") else ""
         if result.get("told") is False:

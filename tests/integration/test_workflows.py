@@ -4,14 +4,28 @@ import asyncio
 import itertools
 import json
 
+import pytest
 from temporalio.common import WorkflowIDConflictPolicy
 
 from strop.core.messages import TASK_QUEUE
+from strop.errors import RefusedError
+from strop.store import database
+from strop.workers import archivist
 from tests.agents import ROUTER, complaints, jsonl, tickets, topics
 from tests.histories import histories_of, replay
 from tests.stack import wait_until
 
 SLOW_LEARNER = {"learn.py": "import time\ntime.sleep(300)\n"}
+
+
+async def broken_workflow(temporal, agent):
+    return await temporal.start_workflow(
+        "AgentWorkflow",
+        {"state": "as no release of Strop wrote it"},
+        id=agent.workflow_id,
+        task_queue=TASK_QUEUE,
+        id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
+    )
 
 
 async def test_a_flood_of_signals_across_continue_as_new_is_stored_once(register, temporal, stack):
@@ -36,6 +50,35 @@ async def test_a_flood_of_signals_across_continue_as_new_is_stored_once(register
     authors = stack.sql("select body ->> 'author' from feedback where agent = $1", agent.name)
     assert sorted(author for (author,) in authors) == sorted(sent)
     await replay(await histories_of(temporal, agent))
+
+
+async def test_signals_that_a_terminated_workflow_had_not_stored_are_taken_from_its_history(register, temporal, stack):
+    agent = register()
+    handle = temporal.get_workflow_handle(agent.workflow_id)
+    await handle.signal("feedback", {"score": 1, "author": "stored"})
+    agent.rest()
+    broken = await broken_workflow(temporal, agent)
+    await broken.signal("feedback", args=[{"score": 1}, {"score": 1}])
+    await broken.signal("feedback", [{"score": 1, "author": "first"}, {"score": 1, "author": "second"}])
+    await broken.terminate()
+    async with await database.connect(stack.database_url) as pool, asyncio.timeout(60):
+        while not await pool.fetchval("select true from histories where id = $1", broken.result_run_id):
+            await archivist.sweep(temporal, pool)
+            await asyncio.sleep(0.3)
+    authors = stack.sql("select body ->> 'author' from feedback where agent = $1 order by seq", agent.name)
+    assert [author for (author,) in authors] == ["stored", "first", "second"]
+    assert agent.status()["feedback_total"] == 3
+
+
+async def test_a_rollback_that_the_records_refuse_is_not_reported_as_done(register, stack):
+    agent = register()
+    agent.edit(topics("loan"))
+    agent.rest()
+    stack.sql("update routings set revision = 7 where agent = $1 and revision = 2", agent.name)
+    stack.sql("update agents set revision = 7 where agent = $1", agent.name)
+    with pytest.raises(RefusedError, match="may not have taken effect: another workflow has changed the routing"):
+        agent.ask("rollback")
+    assert agent.ask("rollback")["live_version"] == 1
 
 
 async def test_a_waiting_proposal_and_a_running_cycle_outlast_continue_as_new(register, temporal):
@@ -119,13 +162,7 @@ async def test_a_cycle_whose_workflow_is_terminated_fails_and_frees_the_agent(re
 
 async def test_status_answers_and_says_so_while_a_workflow_task_keeps_failing(register, temporal):
     agent = register()
-    broken = await temporal.start_workflow(
-        "AgentWorkflow",
-        {"state": "as no release of Strop wrote it"},
-        id=agent.workflow_id,
-        task_queue=TASK_QUEUE,
-        id_conflict_policy=WorkflowIDConflictPolicy.TERMINATE_EXISTING,
-    )
+    broken = await broken_workflow(temporal, agent)
     agent.send(complaints("refund", 3))
     status = wait_until(lambda: (status := agent.status())["trouble"] and status)
     assert "workflow task keeps failing" in status["trouble"]

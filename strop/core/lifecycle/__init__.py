@@ -10,6 +10,7 @@ channels and targets, the next stage, a publish, a cycle, a further trial of a w
 """
 
 from strop.core.lifecycle.requests import answer, refusal
+from strop.core.lifecycle.signals import signal_refusal
 from strop.core.lifecycle.state import Effect, Event, State, Tick, Wake
 from strop.core.lifecycle.status import Status, describe, describe_records
 from strop.core.lifecycle.transitions import next_deadline, step
@@ -26,5 +27,6 @@ __all__ = [
     "describe_records",
     "next_deadline",
     "refusal",
+    "signal_refusal",
     "step",
 ]
