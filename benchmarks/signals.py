@@ -94,7 +94,7 @@ async def flood(client, agent, database, count, size):
     runs = [run.status.name async for run in client.list_workflows(f"WorkflowId = '{agent.workflow_id}'")]
     print(
         f"A flood of {count:,} signals of {size:,} bytes, at {rate:.0f} a second: {lost} lost, {counted:,} counted, "
-        f"{refusals} refusals, {runs.count('CONTINUED_AS_NEW')} continued as new, {runs.count('TERMINATED')} terminated.",
+        f"{refusals} refusals, {len(runs)} runs, {runs.count('TERMINATED')} of them terminated.",
         flush=True,
     )
     return (lost, counted) == (0, count) and len(runs) > 1

@@ -210,7 +210,6 @@ class AgentWorkflow:
             name, returns = _ACTIVITIES[type(effect)]
             try:
                 outcome: Event | None = await call(name, effect, returns=returns, summary=summaries.of_effect(effect))
-                return outcome
             except ActivityError as error:
                 if is_cancelled_exception(error):
                     raise
@@ -218,6 +217,10 @@ class AgentWorkflow:
                     wrong = isinstance(error.cause, ApplicationError) and error.cause.type in _WRONG_INPUT
                     return m.Stalled(reason=f"{name} failed: {cause_of(error)}", for_good=wrong)
                 raise _OutOfStepError(cause_of(error)) from None
+            # The last activity of a terminated workflow can commit after its successor has read the records.
+            if isinstance(outcome, m.Surveyed) and outcome.rollout.revision > self._state.revision:
+                raise _OutOfStepError("another workflow has changed the routing")
+            return outcome
         return None
 
     async def _start_child(self, order: m.Order) -> None:

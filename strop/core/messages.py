@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 TASK_QUEUE = "strop"
 TRIAL_QUEUE = "strop-trials"
+ERRAND_QUEUE = "strop-errands"
 SEPARATOR = b"\x1e"  # between the signals of one delivery; JSON cannot hold it
 
 CycleState = Literal["queued", "running", "waiting", "published", "handed_over", "dropped", "failed", "cancelled"]

@@ -81,6 +81,16 @@ async def test_a_rollback_that_the_records_refuse_is_not_reported_as_done(regist
     assert agent.ask("rollback")["live_version"] == 1
 
 
+async def test_a_workflow_notices_routing_that_was_written_behind_its_back(register, stack):
+    agent = register()
+    agent.edit(topics("loan"))
+    agent.rest()
+    stack.sql("update routings set revision = 7, stable = 2 where agent = $1 and revision = 2", agent.name)
+    stack.sql("update agents set revision = 7, stable = 2 where agent = $1", agent.name)
+    agent.send([{"score": 1}])
+    agent.wait_for(stable_version=2, phase="idle", trouble=None)
+
+
 async def test_a_waiting_proposal_and_a_running_cycle_outlast_continue_as_new(register, temporal):
     agent = register(SLOW_LEARNER)
     agent.send(complaints("refund", 5))
