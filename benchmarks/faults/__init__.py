@@ -1,0 +1,1 @@
+"""Strop under faults. docs/reasons/faults.md has the method."""

@@ -1,0 +1,55 @@
+"""The requests that reach the activities which the loop seldom or never calls."""
+
+import asyncio
+
+from strop.core import wire
+from tests.acceptance.modelled import reading
+from tests.agents import complaints, packed, router, topics
+from tests.forge import Repository
+
+NO_CHANGE = {"edits": [], "explanation": "It does that already."}
+
+
+async def drive(doors, model, scratch):
+    await asyncio.gather(_talk(doors, model), _hand_over(doors, scratch), _watch(doors))
+    while not (await doors.call("/health"))["isolation"]:
+        await asyncio.sleep(1)
+
+
+async def _register(doors, folder):
+    return "/agents/" + (await doors.call("/agents", {"files": wire.pack(packed(folder))}))["agent"]
+
+
+async def _until(doors, path, **fields):
+    while not fields.items() <= (await doors.call(path)).items():
+        await asyncio.sleep(1)
+
+
+async def _talk(doors, model):
+    setup = reading("rules.md", "rules", "## conduct\n- Know billing.\n")
+    models = {"default": "small-model", "base_url": model.url}
+    path = await _register(doors, router(setup["files"], name="told", models=models, may_change=setup["kinds"]))
+    await doors.call(f"{path}/introspection", {})
+    await doors.call(f"{path}/tell", {"words": "Know billing."})
+    await doors.call(f"{path}/runs", [{"id": "one", "input": "billing 1", "output": "billing"}])
+    await doors.call("/reruns", {"run": "one", "agent": "told"})
+    await doors.call(f"{path}/pause", {})
+    await doors.call(f"{path}/resume", {})
+
+
+async def _hand_over(doors, scratch):
+    folder = router(name="in-git", publish={"target": "git"}, git={"repository": str(scratch / "bare.git")})
+    await asyncio.to_thread(Repository, scratch, folder)
+    path = await _register(doors, folder)
+    await doors.call(f"{path}/feedback", complaints("refund"))
+    cycle = (await doors.call(f"{path}/cycles", {}))["cycle"]
+    await _until(doors, f"{path}/cycles/{cycle}", state="handed_over")
+
+
+async def _watch(doors):
+    """With no stages, failures start a trial."""
+    folder = router(name="watched")
+    path = await _register(doors, folder)
+    await _register(doors, folder | topics(without=("billing", "shipping")))
+    await doors.call(f"{path}/feedback", complaints("billing", 20, start=100))
+    await _until(doors, path, live_version=1, busy=False)
