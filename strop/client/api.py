@@ -4,13 +4,15 @@ import getpass
 import json
 import os
 import re
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import cached_property
 from http.client import HTTPConnection, HTTPException
-from typing import TYPE_CHECKING, Self
+from typing import IO, TYPE_CHECKING, Self
 from urllib.parse import quote, urlencode
 
+from strop.client.pacing import Pace
 from strop.core import wire
 from strop.core.snapshot import Files
 from strop.core.values import Json
@@ -102,14 +104,16 @@ class Api:
 
     def import_rows(self, agent: str, rows: Iterable[Json], kind: str) -> Json:
         """If reading `rows` fails, the request is cut short and the server keeps none of them."""
-        return self._send("POST", _path(agent, "/imports"), params={"as": kind}, content=_chunks(rows))
+        with tempfile.SpooledTemporaryFile(2**24) as copy:
+            content = _Repeatable(_chunks(rows), copy)
+            return self._send("POST", _path(agent, "/imports"), params={"as": kind}, content=content)
 
     def export_rows(self, agent: str, kind: str) -> Iterator[Json]:
         import httpx2
 
         self.versions(agent)  # tells of an unknown agent or a wrong token in the usual words
         try:
-            with self._http.stream("GET", _path(agent, "/exports"), params={"as": kind}) as response:
+            with closing(self._paced("GET", _path(agent, "/exports"), params={"as": kind})) as response:
                 yield from map(json.loads, response.raise_for_status().iter_lines())
         except httpx2.HTTPError as error:
             raise StropError(f"The export broke off: {error}") from None
@@ -234,11 +238,15 @@ class Api:
         if not (local := _LOCAL.fullmatch(self.url)) or int(local[1]) >= 2**16:
             return self._send("GET", path, params=query)
         target = f"{path}?{urlencode(query, doseq=True, errors='replace')}" if query else path
+        pace = Pace()
         try:
-            with closing(HTTPConnection("127.0.0.1", int(local[1]), timeout=PATIENCE)) as connection:
-                connection.request("GET", target, headers=self._headers)
-                response = connection.getresponse()
-                return self._answer(response.status, response.read())
+            while True:
+                with closing(HTTPConnection("127.0.0.1", int(local[1]), timeout=PATIENCE)) as connection:
+                    connection.request("GET", target, headers=self._headers)
+                    response = connection.getresponse()
+                    content = response.read()
+                if not pace.waited(response.status, response.getheader("Retry-After")):
+                    return self._answer(response.status, content)
         except (OSError, HTTPException):
             raise self._silence() from None
 
@@ -249,12 +257,22 @@ class Api:
         import httpx2
 
         try:
-            response = self._http.request(method, path, **options)
+            with closing(self._paced(method, path, **options)) as response:
+                response.read()
         except httpx2.UnsupportedProtocol:
             raise InputError("STROP_URL must start with http:// or https://.") from None
         except httpx2.TransportError:
             raise self._silence() from None
         return self._answer(response.status_code, response.content)
+
+    def _paced(self, method: str, path: str, **options: Json) -> "httpx2.Response":
+        """The response, still to be read and closed."""
+        pace = Pace()
+        while True:
+            response = self._http.send(self._http.build_request(method, path, **options), stream=True)
+            if not pace.waited(response.status_code, response.headers.get("Retry-After")):
+                return response
+            response.close()
 
     def _silence(self) -> StropError:
         return StropError(f"Strop does not answer at {self.url}. Run `strop up`.")
@@ -283,6 +301,20 @@ def _chunks(rows: Iterable[Json]) -> Iterator[bytes]:
             yield bytes(chunk)
             chunk.clear()
     yield bytes(chunk)
+
+
+class _Repeatable:
+    """A stream that can be sent again after a 429, though its source may be a pipe."""
+
+    def __init__(self, chunks: Iterator[bytes], copy: IO[bytes]) -> None:
+        self._chunks, self._copy = chunks, copy
+
+    def __iter__(self) -> Iterator[bytes]:
+        self._copy.seek(0)
+        yield from iter(lambda: self._copy.read(2**16), b"")
+        for chunk in self._chunks:
+            self._copy.write(chunk)
+            yield chunk
 
 
 def _url_in(home: Home) -> str:

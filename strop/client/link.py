@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from strop.client.pacing import Pace
 from strop.errors import InputError, StropError
 
 CONNECT_SECONDS = 3
@@ -84,7 +85,23 @@ class Link:
         return url, self._token or (token if url == own else "")
 
     def _request(self, path: str, body: bytes | None, *, poll: bool = False) -> Any:
-        url, token = self._address()
+        (url, token), pace = self._address(), Pace()
+        while True:
+            response, content = self._exchange(url, token, path, body, poll=poll)
+            if not pace.waited(response.status, response.getheader("Retry-After")):
+                break
+        with suppress(ValueError, KeyError, TypeError):
+            answer = json.loads(content)
+            if response.status == 200:
+                return answer
+            raise AnswerError(response.status, answer["error"])
+        if response.status == 413:
+            raise AnswerError(413, f"A proxy at {url} finds the request too large.")
+        raise StropError(f"What answers at {url} is not Strop (status {response.status}).")
+
+    def _exchange(
+        self, url: str, token: str, path: str, body: bytes | None, *, poll: bool
+    ) -> tuple[http.client.HTTPResponse, bytes]:
         parts = urlsplit(url)
         kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
         connection = kind(parts.netloc, timeout=CONNECT_SECONDS)
@@ -102,14 +119,7 @@ class Link:
             raise StropError(f"Strop does not answer at {url} ({error}).") from None
         finally:
             connection.close()
-        with suppress(ValueError, KeyError, TypeError):
-            answer = json.loads(content)
-            if response.status == 200:
-                return answer
-            raise AnswerError(response.status, answer["error"])
-        if response.status == 413:
-            raise AnswerError(413, f"A proxy at {url} finds the request too large.")
-        raise StropError(f"What answers at {url} is not Strop (status {response.status}).")
+        return response, content
 
 
 def _is_address(url: str) -> bool:

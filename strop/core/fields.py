@@ -12,6 +12,7 @@ from strop.core.snapshot import stays_inside
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 NAME_RULE = "takes up to 64 letters, digits, dots, hyphens and underscores, and starts with a letter or digit."
+MOST_DOUBLE_STARS = 3
 SSH_ADDRESS = re.compile(
     r"(?:ssh://(?:\w[\w.-]*@)?(?P<host>\w[\w.-]*(?::\d+)?)/|\w[\w.-]*@(?P<short>\w[\w.-]*):)[\w/~][\w./~-]*", re.ASCII
 )
@@ -29,6 +30,8 @@ def _path(text: str) -> str:
     path = normpath(text.replace("\\", "/"))
     if not stays_inside(path):
         raise ValueError(f"cannot be {text!r}. Give a path inside the agent's folder, relative to it.")
+    if path.count("**") > MOST_DOUBLE_STARS:
+        raise ValueError(f"cannot be {text!r}. A glob may hold `**` {MOST_DOUBLE_STARS} times.")
     return path
 
 

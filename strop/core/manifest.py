@@ -1,7 +1,6 @@
 """`strop.toml`: what an agent is, what may change in it, and on what terms."""
 
 import re
-import tomllib
 from functools import lru_cache
 from posixpath import normpath
 from typing import Self
@@ -10,6 +9,7 @@ from pydantic import Field, ValidationError, field_validator, model_validator
 
 from strop.core.fields import Above, Command, Function, Kind, Name, Path, Pattern, function_name
 from strop.core.messages import Policy
+from strop.core.nesting import load_toml
 from strop.core.snapshot import Files
 from strop.core.tables import (
     Announce,
@@ -34,11 +34,12 @@ from strop.core.tables import (
 )
 from strop.core.text import decode, unpasted
 from strop.core.validation import nearest, problems
-from strop.errors import InputError
+from strop.errors import InputError, TooLargeError
 
 MANIFEST = "strop.toml"
 # In a version that was gathered by `root` or `include`: the folder, under the root, that held the manifest.
 ORIGIN = ".strop-origin"
+MAX_MANIFEST_BYTES = 256 * 2**10
 BUILT_IN_SCORERS = ("exact", "contains", "number", "judge")
 
 
@@ -189,15 +190,28 @@ class Manifest(Table):
 @lru_cache(maxsize=1024)
 def glob_pattern(glob: str) -> re.Pattern[str]:
     """`*` and `?` stay within one folder, `**` crosses folders, and a folder's name covers all in it."""
-    wild = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    parts = re.split(r"(\*\*/|\*\*|\*|\?)", glob)
-    inside = "(?:/.*)?" if len(parts) == 1 else ""
-    return re.compile("".join(wild.get(part) or re.escape(part) for part in parts) + inside)
+    if "*" not in glob and "?" not in glob:
+        return re.compile(re.escape(glob) + "(?:/.*)?")
+    first, *rest = re.split(r"(\*\*/|\*\*)", glob)
+    pattern = _within_folders(first)
+    for place in range(0, len(rest), 2):
+        pattern += ("(?:.*/)?" if rest[place] == "**/" else ".*") + _within_folders(rest[place + 1])
+    return re.compile(pattern)
+
+
+def _within_folders(glob: str) -> str:
+    """Text between two stars is taken where it first fits and never tried again, or many stars would take for ever."""
+    first, *starred = (re.escape(text).replace(r"\?", "[^/]") for text in glob.split("*"))
+    return (
+        first + "".join(f"(?>[^/]*?{text})" for text in starred[:-1]) + "".join(f"[^/]*{text}" for text in starred[-1:])
+    )
 
 
 def parse_manifest(content: bytes) -> Manifest:
+    if len(content) > MAX_MANIFEST_BYTES:
+        raise TooLargeError(f"{MANIFEST} may hold {MAX_MANIFEST_BYTES >> 10} KiB. Use wildcards in `may_change`.")
     try:
-        return Manifest.model_validate(tomllib.loads(unpasted(decode(content, MANIFEST))))
+        return Manifest.model_validate(load_toml(unpasted(decode(content, MANIFEST))))
     except ValidationError as error:
         raise InputError("\n".join(f"{MANIFEST}: {line}" for line in problems(Manifest, error))) from None
     except (ValueError, RecursionError) as error:

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
-from strop.core.values import canonical
+from strop.core.values import canonical, clip
 from strop.errors import InputError, TooLargeError
 
 MAX_FILES = 5_000
 MAX_FILE_BYTES = 50 * 2**20
 MAX_FOLDER_BYTES = 200 * 2**20
+MAX_PATH_BYTES = 1_024
+MAX_PATH_DEPTH = 64
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ def stays_inside(path: str) -> bool:
 
 def check_size(path: str, size: int, *, files: int, total: int) -> None:
     """Refuse a folder at the file that takes it past a limit, so that a reader can stop early."""
+    if len(path.encode(errors="replace")) > MAX_PATH_BYTES or path.count("/") >= MAX_PATH_DEPTH:
+        raise TooLargeError(
+            f"{clip(path)!r} is too long. A path may have {MAX_PATH_DEPTH} parts and {MAX_PATH_BYTES:,} bytes."
+        )
     if size > MAX_FILE_BYTES:
         raise TooLargeError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB, the limit for one file.")
     if files > MAX_FILES or total > MAX_FOLDER_BYTES:
@@ -64,9 +70,9 @@ def check_files(files: Files) -> None:
     total = 0
     for count, (path, file) in enumerate(files.items(), 1):
         if not stays_inside(path):
-            raise InputError(f"{path!r} is not a path inside the agent's folder.")
+            raise InputError(f"{clip(path, 300)!r} is not a path inside the agent's folder.")
+        total += len(file.content)
+        check_size(path, len(file.content), files=count, total=total)
         parts = path.split("/")
         if any("/".join(parts[:end]) in files for end in range(1, len(parts))):
             raise InputError(f"{path!r} lies inside something that is a file.")
-        total += len(file.content)
-        check_size(path, len(file.content), files=count, total=total)

@@ -1,28 +1,17 @@
-"""Whether a call to a model may be made: within the budgets, to an allowed address, with an allowed key.
+"""Whether a call to a model may be made within the budgets.
 
 What a call will cost is known only afterwards. So each call first sets aside the most that it can use, and
 a call that does not fit beside those under way waits for them: most will use far less than they set aside.
 """
 
-import ipaddress
-import re
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from urllib.parse import urlsplit
 
 from strop.core.tables import Budget
 from strop.core.values import Json
 
-ANTHROPIC_URL = "https://api.anthropic.com"
-DEFAULT_URLS = f"{ANTHROPIC_URL},loopback"
-DEFAULT_KEY_VARIABLES = "*KEY*,*TOKEN*,!STROP_*,!TEMPORAL_*,!AWS_*,!*SECRET*"
-
 BYTES_PER_TOKEN = 3  # English takes about four, so estimates err on the budget's side.
 SHORTEST_REPLY = 16
 ATTACHMENT_TOKENS = 2_000
-
-# Narrower than the standard, so that no two parsers can differ on the host or the path.
-_PLAIN_URL = re.compile(r"https?://([\w.*-]+|\[[0-9a-fA-F:]+\])(:\d{1,5})?(/(?!\.+(/|$))[\w.~:@+=-]*)*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -82,47 +71,3 @@ def estimate(request: Json) -> int:
         else:
             size += len(str(value).encode(errors="replace"))
     return size // BYTES_PER_TOKEN + 1
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def url_allowed(url: str, allowed: str) -> bool:
-    """Each entry is `loopback`, or an address that covers all below it and may have `*` in its host."""
-    if not (wanted := _parts(url)) or "*" in url:
-        return False
-    scheme, host, port, path = wanted
-    for entry in _entries(allowed):
-        if entry == "loopback" and is_loopback(url):
-            return True
-        rule = _parts(entry)
-        if rule and (scheme, port) == (rule[0], rule[2]) and fnmatchcase(host, rule[1]) and path.startswith(rule[3]):
-            return True
-    return False
-
-
-def variable_allowed(name: str, allowed: str) -> bool:
-    """Each entry is a glob. One that starts with `!` forbids, whatever the others say."""
-    globs = _entries(allowed.upper())
-    matched = [glob for glob in globs if fnmatchcase(name.upper(), glob.removeprefix("!"))]
-    return bool(matched) and not any(glob.startswith("!") for glob in matched)
-
-
-def _entries(setting: str) -> list[str]:
-    return setting.replace(",", " ").split()
-
-
-def _parts(url: str) -> tuple[str, str, int, str] | None:
-    if not _PLAIN_URL.fullmatch(url):
-        return None
-    try:
-        parts = urlsplit(url)
-        port = parts.port or (443 if parts.scheme == "https" else 80)
-    except ValueError:
-        return None
-    return parts.scheme, parts.hostname or "", port, parts.path.rstrip("/") + "/"

@@ -9,20 +9,24 @@ from pydantic_core import ErrorDetails
 
 from strop.core.values import clip
 
+MOST_PROBLEMS = 20
+
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, or lists them all."""
     words = list(known)
-    close = difflib.get_close_matches(word.lower(), words, n=1)
+    close = difflib.get_close_matches(word[:200].lower(), words, n=1)
     return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(words)}."
 
 
 def problems(model: type[BaseModel], error: ValidationError) -> list[str]:
-    return [_reword(model, detail) for detail in error.errors()]
+    more = error.error_count() - MOST_PROBLEMS
+    told = [_reword(model, detail) for detail in error.errors(include_url=False)[:MOST_PROBLEMS]]
+    return told + [f"There are {more:,} more such faults."] * (more > 0)
 
 
 def _reword(model: type[BaseModel], detail: ErrorDetails) -> str:
-    place = [str(part) for part in detail["loc"]]
+    place = [clip(str(part), 200) for part in detail["loc"]]
     key = ".".join(place)
     match detail["type"]:
         case "extra_forbidden":

@@ -3,7 +3,7 @@
 import base64
 import binascii
 
-from strop.core.snapshot import File, Files, check_files
+from strop.core.snapshot import File, Files, check_files, check_size
 from strop.core.values import Json
 from strop.errors import InputError
 
@@ -16,6 +16,7 @@ def pack(files: Files) -> dict[str, Json]:
 
 
 def unpack(packed: dict[str, Json]) -> dict[str, File]:
+    check_size("", 0, files=len(packed), total=0)
     try:
         files = {
             path: File(base64.b64decode(file["content"], validate=True), bool(file.get("executable")))

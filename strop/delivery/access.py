@@ -1,4 +1,4 @@
-"""What the operator lets a manifest reach: variables, addresses, folders and commands.
+"""The addresses, folders and variables that a manifest names for its deliveries, if the operator allows them.
 
 No message here quotes a variable's value, since a webhook's address is all that it takes to post there.
 """
@@ -11,7 +11,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from strop.core import notices, spending
+from strop import allowances
+from strop.core import addresses, notices
 from strop.core.manifest import Manifest
 from strop.core.messages import Ref
 from strop.core.tables import Channel
@@ -19,14 +20,6 @@ from strop.delivery import git_access
 from strop.errors import InputError
 from strop.home import Home, cache_folder
 from strop.telemetry import secrets
-
-DEFAULTS = {
-    "STROP_ANNOUNCE_URLS": "https://hooks.slack.com,https://discord.com,public,loopback",
-    "STROP_ANNOUNCE_VARIABLES": "*WEBHOOK*,*SLACK*,*DISCORD*,!STROP_*,!TEMPORAL_*,!AWS_*",
-    "STROP_DEPLOY_AGENTS": "",
-    "STROP_DEPLOY_VARIABLES": "*,!STROP_*,!TEMPORAL_*,!PG*,!ANTHROPIC_*,!OPENAI_*,!OTEL_*",
-    "STROP_FOLDER_ROOTS": "/",
-}
 
 
 @dataclass(frozen=True)
@@ -58,11 +51,10 @@ def address(channel: Channel) -> Address:
         parts = urlsplit(url)
         if not (url.isascii() and url.isprintable() and " " not in url and parts.hostname and parts.port != 0):
             raise ValueError
-    allowed, bare = _setting("STROP_ANNOUNCE_URLS"), url.partition("?")[0]
-    named = spending.url_allowed(bare, allowed)
-    public = "public" in _entries("STROP_ANNOUNCE_URLS") and parts.scheme == "https" and "@" not in parts.netloc
+    named = addresses.address_allowed(url.partition("?")[0], allowances.setting(allowances.ADDRESSES), "announce")
+    public = "public" in allowances.listed(allowances.ADDRESSES) and parts.scheme == "https" and "@" not in parts.netloc
     if not named and not public:
-        raise refusal(f"`{key}` names {channel.variable}, and that holds an address", "STROP_ANNOUNCE_URLS")
+        raise allowances.refusal(f"`{key}` names {channel.variable}, and that holds an address", allowances.ADDRESSES)
     return Address(url, not named, _signing_key(channel.secret) if channel.secret else None)
 
 
@@ -79,39 +71,22 @@ def folder(named: str) -> Path:
     for own in (Home.current().path, cache_folder()):
         if path.is_relative_to(own.resolve()):
             raise InputError(f"`publish.folder` is {named}, inside Strop's own {own}. Name another folder.")
-    roots = [Path(root).expanduser().resolve() for root in _setting("STROP_FOLDER_ROOTS").split(os.pathsep) if root]
-    if not any(path.parent.is_relative_to(root) for root in roots):
-        raise refusal(f"`publish.folder` is {named}", "STROP_FOLDER_ROOTS")
+    allowances.check_folder(f"`publish.folder` is {named}", path.parent, "STROP_FOLDER_ROOTS")
     return path
 
 
 def deploy_variables(ref: Ref, names: list[str], table: str = "publish") -> dict[str, str]:
     agent = f"{ref.workspace}/{ref.agent}"
-    if not any(fnmatchcase(agent, glob) for glob in _entries("STROP_DEPLOY_AGENTS")):
-        raise refusal(f"`{table}.command` would run outside the sandbox for {agent}", "STROP_DEPLOY_AGENTS")
+    if not any(fnmatchcase(agent, glob) for glob in allowances.listed("STROP_DEPLOY_AGENTS")):
+        raise allowances.refusal(f"`{table}.command` would run outside the sandbox for {agent}", "STROP_DEPLOY_AGENTS")
     return {name: _value(f"{table}.variables", name, "STROP_DEPLOY_VARIABLES") for name in names}
 
 
-def refusal(what: str, setting: str) -> InputError:
-    # An operator may have listed whole webhook addresses.
-    now = "" if setting == "STROP_ANNOUNCE_URLS" else f" (now {_setting(setting) or 'empty'})"
-    return InputError(f"{what}, which this Strop does not allow. Its operator can add it to {setting}{now}.")
-
-
 def _value(key: str, variable: str, setting: str) -> str:
-    if not spending.variable_allowed(variable, _setting(setting)):
-        raise refusal(f"`{key}` names {variable}", setting)
+    allowances.check_variable(f"`{key}` names {variable}", variable, setting)
     if not (value := os.environ.get(variable)):
         raise InputError(f"`{key}` names {variable}, which is not set where Strop's worker runs. Set it, and restart.")
     return value
-
-
-def _setting(name: str) -> str:
-    return os.environ.get(name) or DEFAULTS[name]
-
-
-def _entries(name: str) -> list[str]:
-    return _setting(name).replace(",", " ").split()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import httpx2
 
+from strop import allowances
 from strop.core import notices
 from strop.core.durations import spoken
 from strop.core.tables import Channel
@@ -92,7 +93,7 @@ async def _public_address(host: str) -> str:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     addresses = sorted((ipaddress.ip_address(each[4][0]) for each in found), key=lambda address: address.version)
     if not all(address.is_global and not address.is_multicast for address in addresses):
-        raise access.refusal("its host is on a private network", "STROP_ANNOUNCE_URLS")
+        raise allowances.refusal("its host is on a private network", allowances.ADDRESSES)
     return str(addresses[0])
 
 

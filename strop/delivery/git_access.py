@@ -2,38 +2,17 @@
 
 import os
 
-from strop.core import spending
-from strop.core.fields import SSH_ADDRESS
+from strop import allowances
 from strop.core.tables import Git
 from strop.errors import InputError
 
-DEFAULT_URLS = "https://github.com,https://api.github.com,ssh://github.com,loopback,file"
-DEFAULT_TOKEN_VARIABLES = "GIT*TOKEN*,GH_*TOKEN*"
-
 
 def check_allowed(settings: Git) -> None:
-    urls = os.environ.get("STROP_GIT_URLS") or DEFAULT_URLS
-    variables = os.environ.get("STROP_GIT_TOKEN_VARIABLES") or DEFAULT_TOKEN_VARIABLES
     for key, url in (("repository", settings.repository), ("api_url", settings.github and settings.api_url)):
-        if url and not _allowed(url, urls):
-            raise InputError(
-                f"`git.{key}` is {url}, which this Strop does not allow. "
-                f"Its operator can add it to STROP_GIT_URLS (now {urls}) and restart it."
-            )
-    if settings.token_variable and not spending.variable_allowed(settings.token_variable, variables):
-        raise InputError(
-            f"`git.token_env` is {settings.token_variable}, which this Strop does not allow. "
-            f"Its operator can add it to STROP_GIT_TOKEN_VARIABLES (now {variables}) and restart it."
-        )
-
-
-def _allowed(url: str, allowed: str) -> bool:
-    entries = allowed.replace(",", " ").split()
-    if url.startswith(("/", "file:")):
-        return "file" in entries
-    if ssh := SSH_ADDRESS.fullmatch(url):
-        return f"ssh://{ssh['host'] or ssh['short']}" in entries
-    return spending.url_allowed(url, allowed)
+        if url:
+            allowances.check_address(f"`git.{key}` is {url}", url, "git")
+    if variable := settings.token_variable:
+        allowances.check_variable(f"`git.token_env` is {variable}", variable, "STROP_GIT_TOKEN_VARIABLES")
 
 
 def token(settings: Git) -> str:

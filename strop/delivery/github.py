@@ -5,7 +5,7 @@ import time
 
 import httpx2
 
-from strop.core.spending import is_loopback
+from strop.core.addresses import is_loopback
 from strop.core.tables import Git
 from strop.core.values import Json, clip
 from strop.delivery.base import BusyError

@@ -3,7 +3,8 @@
 import os
 from dataclasses import dataclass, field
 
-from strop.core import spending
+from strop import allowances
+from strop.core import addresses
 from strop.core.tables import Models
 from strop.errors import InputError
 from strop.llm.errors import ModelError
@@ -26,22 +27,12 @@ class Endpoint:
 
 def check_allowed(models: Models) -> None:
     """Raise InputError if the manifest names an address or a variable that the operator has not allowed."""
-    urls = os.environ.get("STROP_MODEL_URLS") or spending.DEFAULT_URLS
-    variables = os.environ.get("STROP_MODEL_KEY_VARIABLES") or spending.DEFAULT_KEY_VARIABLES
-    named = [("", models.base_url or spending.ANTHROPIC_URL, models.api_key_env)]
+    named = [("", models.base_url or addresses.ANTHROPIC_URL, models.api_key_env)]
     if models.openai_base_url:
         named.append(("openai_", models.openai_base_url, models.openai_api_key_env))
     for prefix, url, variable in named:
-        if not spending.url_allowed(url, urls):
-            raise InputError(
-                f"`models.{prefix}base_url` is {url}, which this Strop does not allow. "
-                f"Its operator can add it to STROP_MODEL_URLS (now {urls}) and restart it."
-            )
-        if not spending.variable_allowed(variable, variables):
-            raise InputError(
-                f"`models.{prefix}api_key_env` is {variable}, which this Strop does not allow. "
-                f"Its operator can add it to STROP_MODEL_KEY_VARIABLES (now {variables}) and restart it."
-            )
+        allowances.check_address(f"`models.{prefix}base_url` is {url}", url, "model")
+        allowances.check_variable(f"`models.{prefix}api_key_env` is {variable}", variable, "STROP_MODEL_KEY_VARIABLES")
 
 
 def endpoint(models: Models, *, openai: bool = False) -> Endpoint:
@@ -53,9 +44,9 @@ def endpoint(models: Models, *, openai: bool = False) -> Endpoint:
     if openai and models.openai_base_url:
         setting, url, variable = "openai_base_url", models.openai_base_url, models.openai_api_key_env
     else:
-        setting, url, variable = "base_url", models.base_url or spending.ANTHROPIC_URL, models.api_key_env
+        setting, url, variable = "base_url", models.base_url or addresses.ANTHROPIC_URL, models.api_key_env
     key = os.environ.get(variable, "").strip()
-    if not key and not spending.is_loopback(url):
+    if not key and not addresses.is_loopback(url):
         raise ModelError(
             f"{variable} is not set where Strop's worker runs. Set it to a key for {url}, and restart Strop."
         )

@@ -12,6 +12,7 @@ import httpx2
 from pydantic import BaseModel
 
 from strop.core import spending
+from strop.core.addresses import is_loopback
 from strop.core.manifest import Manifest
 from strop.core.messages import Ref
 from strop.core.values import Json, counted, digest, storable
@@ -103,7 +104,7 @@ class Caller:
                 self._connections[endpoint.url] = await asyncio.to_thread(
                     httpx2.AsyncClient,  # It reads the certificate store.
                     follow_redirects=False,
-                    trust_env=not spending.is_loopback(endpoint.url),  # A proxy has another loopback.
+                    trust_env=not is_loopback(endpoint.url),  # A proxy has another loopback.
                     timeout=httpx2.Timeout(None, connect=faults.CONNECT_SECONDS),
                     limits=httpx2.Limits(max_connections=None),
                 )

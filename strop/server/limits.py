@@ -1,18 +1,25 @@
-"""Refusing a request body that is too large, before it is read."""
+"""Refusing a request's body as it arrives, before it is parsed or even held."""
 
+import asyncio
+import hmac
+
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from strop.core.nesting import JsonGauge
 from strop.core.snapshot import MAX_FOLDER_BYTES
+from strop.errors import TooLargeError
+from strop.store import tokens
+from strop.store.database import UNREACHABLE
 
 BODY_BYTES = 32 * 2**20
 FOLDER_BYTES = MAX_FOLDER_BYTES * 3 // 2  # in base64
+IMPORT_BYTES = 16 * 2**30
+STRANGER_BYTES = 2**20
+SILENCE_SECONDS = 300  # an import holds a transaction open while it waits
 
-
-def _limit(path: str) -> float:
-    if path.endswith("/imports"):  # a stream, with a limit on each row
-        return float("inf")
-    return FOLDER_BYTES if path.endswith(("/v1/agents", "/v1/checks", "/cycles")) else BODY_BYTES
+_OTLP = ("/v1/traces", "/v1/logs")
 
 
 class BodyLimit:
@@ -20,18 +27,69 @@ class BodyLimit:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        limit, size = _limit(scope["path"]), 0
-        declared = int(dict(scope["headers"]).get(b"content-length", 0))
+        if scope["type"] == "http" and scope["method"] not in ("GET", "HEAD"):
+            receive = _Body(scope, receive).receive
+        await self._app(scope, receive, send)
 
-        async def counting() -> Message:
-            nonlocal size
-            if declared <= limit:
-                message = await receive()
-                size += len(message.get("body", b""))
-                if size <= limit:
-                    return message
-            raise HTTPException(413, f"This request's body may hold {int(limit) >> 20} MiB.")
 
-        return await self._app(scope, counting, send)
+class _Body:
+    """It raises HTTPException only: FastAPI takes any other error here for a body that does not parse."""
+
+    def __init__(self, scope: Scope, receive: Receive) -> None:
+        self._scope, self._receive, self._headers = scope, receive, Headers(scope=scope)
+        path, self._size, self._ended = scope["path"], 0, False
+        self._limit = _limit(path)
+        self._declared = int(self._headers.get("content-length", 0))
+        self._packed = self._headers.get("content-encoding", "identity").lower() != "identity"
+        self._vouched = not path.startswith("/v1/")  # a page's forms are parsed piece by piece, within limits
+        is_json = "json" in self._headers.get("content-type", "json").lower() and self._limit != IMPORT_BYTES
+        self._gauge = JsonGauge() if is_json and not self._packed else None
+
+    async def receive(self) -> Message:
+        if self._ended:  # what is awaited now is the client's leaving
+            return await self._receive()
+        if self._packed and self._scope["path"] not in _OTLP:
+            raise HTTPException(415, "Only OTLP may be compressed. Send this body with no Content-Encoding.")
+        await self._allow(self._declared)
+        try:
+            async with asyncio.timeout(SILENCE_SECONDS):
+                message = await self._receive()
+        except TimeoutError:
+            raise HTTPException(408, f"A request's body may pause for {SILENCE_SECONDS} s.") from None
+        piece, self._ended = message.get("body", b""), not message.get("more_body")
+        self._size += len(piece)
+        await self._allow(self._size)
+        try:
+            if self._gauge:
+                self._gauge.take(piece)
+        except TooLargeError as error:
+            raise HTTPException(413, str(error)) from None
+        return message
+
+    async def _allow(self, size: int) -> None:
+        if size > self._limit:
+            raise HTTPException(413, f"This request's body may hold {self._limit >> 20:,} MiB.")
+        if size > STRANGER_BYTES and not self._vouched:
+            # FastAPI reads a body before it asks who sends it.
+            if not await self._has_a_token():
+                raise HTTPException(401, "The API needs a token. Set STROP_TOKEN.", {"WWW-Authenticate": "Bearer"})
+            self._vouched = True
+
+    async def _has_a_token(self) -> bool:
+        services = self._scope["app"].state.services
+        secret = self._headers.get("authorization", "").partition(" ")[2].strip()
+        hashed = tokens.hashed(secret)
+        try:
+            is_owner = bool(secret) and hmac.compare_digest(hashed, tokens.hashed(services.token))
+            return is_owner or bool(await tokens.find(services.pool, hashed))
+        except UNREACHABLE:
+            raise HTTPException(503, "PostgreSQL does not answer. Try again in a moment.") from None
+
+
+def _limit(path: str) -> int:
+    if path == "/login":
+        return STRANGER_BYTES
+    if path.startswith("/v1/agents/") and path.endswith("/imports"):  # a stream, with a limit on each row
+        return IMPORT_BYTES
+    is_folder = path in ("/v1/agents", "/v1/checks") or (path.startswith("/v1/") and path.endswith("/cycles"))
+    return FOLDER_BYTES if is_folder else BODY_BYTES

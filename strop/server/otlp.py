@@ -16,6 +16,7 @@ from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as logs
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2 as trace
 
 from strop.core.messages import Ref
+from strop.core.nesting import JsonGauge
 from strop.core.otlp import reading, traces
 from strop.core.values import Json, clip, storable
 from strop.errors import InputError, TooLargeError
@@ -27,6 +28,7 @@ from strop.store.database import transaction
 from strop.telemetry.settings import SCOPE
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
+MOST_RECORDS = 200_000
 
 router = APIRouter(prefix="/v1")
 
@@ -95,11 +97,27 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
 def _decoded(body: bytes, media: str, message: Message) -> Json:
     try:
         if media == JSON:
+            JsonGauge().take(body)
             return json.loads(body)
         message.ParseFromString(body)
+        if _count_records(message, 3) > MOST_RECORDS:
+            raise TooLargeError(f"A request may hold {MOST_RECORDS:,} spans or log records.")
         return _with_hex_ids(json_format.MessageToDict(message))
     except (ValueError, RecursionError, DecodeError):
         raise InputError(f"The body is not valid {media}.") from None
+
+
+def _count_records(message: Message, levels: int) -> int:
+    """With the resources and scopes around them. Each may take two bytes to send, and hundreds to read."""
+    count = 0
+    for field, held in message.ListFields():
+        if field.name.startswith(("resource_", "scope_")) or field.name in ("spans", "log_records"):
+            count += len(held)
+            for each in held if levels > 1 else ():
+                if count > MOST_RECORDS:
+                    break
+                count += _count_records(each, levels - 1)
+    return count
 
 
 def _without_own(export: Json) -> Json:

@@ -13,12 +13,11 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from strop import folders
+from strop import allowances, folders
 from strop.core import writes
 from strop.errors import InputError
 from strop.home import Home, cache_folder
 
-ROOTS = "STROP_WATCH_ROOTS"
 MOST_FILES = 20_000
 _WILDCARD = re.compile(r"[*?[]")
 _DRAFT = re.compile(r"^[.#]|^~\$|~$|\.(?:tmp|temp|part|partial|crdownload|swp)(?:$|[.\d_-])", re.IGNORECASE)
@@ -45,12 +44,7 @@ def _allowed(named: str) -> Path:
             raise InputError(f"{named} is inside {own}, which Strop never watches.")
     if any(map(folders.is_secret_name, {*path.parts[1:], *Path(named).parts[1:]})):
         raise InputError(f"{named} is a place for secrets, which Strop never watches.")
-    setting = os.environ.get(ROOTS) or "/"
-    if not any(path.is_relative_to(Path(root).expanduser().resolve()) for root in setting.split(os.pathsep) if root):
-        raise InputError(
-            f"{named} is outside the folders that this Strop may watch. Its operator can add it to {ROOTS} "
-            f"(now {setting})."
-        )
+    allowances.check_folder(f"A watch on {named} would read a folder", path, "STROP_WATCH_ROOTS")
     return path
 
 

@@ -10,7 +10,7 @@ from strop.core import sensitive
 MASK = "[secret]"
 SHORTEST = 8  # a shorter value is a placeholder, and part of words
 
-_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|WEBHOOK|SLACK|DISCORD|HEADERS|GRPC_META|ANNOUNCE_URLS")
+_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|WEBHOOK|SLACK|DISCORD|HEADERS|GRPC_META")
 _SETTING = re.compile(r".*_(VARIABLES|FILE|PATH|DIR)")
 _PASSWORD = re.compile(r"://[^/:@]*:(.+)@|[?&]password=([^&]+)")
 _KNOWN_SHAPES = re.compile(r"\bstrop_[\w-]{43}|(?<=/api/webhooks/)[\w/-]+|(?<=[?&]password=)[^&\s]+")
@@ -29,7 +29,7 @@ def _in_environment() -> frozenset[str]:
     found = set()
     for name, value in os.environ.items():
         found |= {part for parts in _PASSWORD.findall(value) for part in parts}
-        if name == "STROP_ANNOUNCE_URLS":  # only a whole webhook's address is a secret
+        if name == "STROP_ALLOWED_ADDRESSES":  # only a whole webhook's address is a secret
             found |= {url for url in re.split(r"[,\s]", value) if url.count("/") > 3}
         elif _NAME.search(name.upper()) and not _SETTING.fullmatch(name):
             found.add(value.strip())

@@ -190,8 +190,8 @@ class TestAccess(Asking):
         assert not other.requests
 
     async def test_the_operators_list_is_enforced_at_each_call(self, monkeypatch):
-        monkeypatch.setenv("STROP_MODEL_URLS", f"{self.server.url}/elsewhere")
-        with pytest.raises(ModelError, match="STROP_MODEL_URLS"):
+        monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", f"{self.server.url}/elsewhere")
+        with pytest.raises(ModelError, match="STROP_ALLOWED_ADDRESSES"):
             await self.ask()
         assert not self.server.requests
 

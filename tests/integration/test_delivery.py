@@ -99,7 +99,7 @@ def test_a_place_that_is_someone_elses_is_left_alone(live, tmp_path):
     [
         ({"announce": {"slack": f"http://127.0.0.1/{TOKEN}"}}, "never goes in this file"),
         ({"announce": {"slack": "HOME"}}, "STROP_ANNOUNCE_VARIABLES"),
-        ({"announce": {"slack": "SLACK_HOOK"}}, "STROP_ANNOUNCE_URLS"),
+        ({"announce": {"slack": "SLACK_HOOK"}}, "STROP_ALLOWED_ADDRESSES"),
         ({"announce": {"webhook": "SLACK_HOOK"}}, "every webhook is signed"),
         ({"publish": {"target": "folder"}}, "needs `folder`"),
         ({"publish": {"target": "folder", "folder": "live"}}, "whole path"),
@@ -109,7 +109,7 @@ def test_a_place_that_is_someone_elses_is_left_alone(live, tmp_path):
     ],
 )
 def test_a_wrong_manifest_is_refused_without_quoting_a_secret(monkeypatch, services, tables, message):
-    monkeypatch.setenv("STROP_ANNOUNCE_URLS", f"{services.url}/other/{TOKEN}")
+    monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", f"{services.url}/other/{TOKEN}")
     monkeypatch.setenv("SLACK_HOOK", f"{services.url}/{TOKEN}")
     monkeypatch.setenv("STROP_DEPLOY_AGENTS", "*")
     with pytest.raises(InputError, match=message) as refused:
@@ -133,7 +133,7 @@ async def tell(variable):
 
 
 async def test_an_address_that_is_allowed_only_as_public_may_not_be_private(monkeypatch, services):
-    monkeypatch.setenv("STROP_ANNOUNCE_URLS", "public")
+    monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", "public")
     monkeypatch.setenv("DISCORD_HOOK", f"https://localhost:{services.server_port}/{TOKEN}")
     with pytest.raises(StropError, match="on a private network"):
         await tell("DISCORD_HOOK")

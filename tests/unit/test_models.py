@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from temporalio.exceptions import ApplicationError
 from temporalio.testing import ActivityEnvironment
 
+from strop import allowances
 from strop.activities.conduct import Conduct
 from strop.core import spending
 from strop.core.spending import Drawn, Grant, Wait, admit
@@ -25,8 +26,9 @@ LOCAL = Models(default="m", base_url="http://127.0.0.1:8080")
 
 @pytest.fixture(autouse=True)
 def default_settings(monkeypatch):
-    for name in ("STROP_MODEL_URLS", "STROP_MODEL_KEY_VARIABLES", "TEST_MODEL_KEY"):
-        monkeypatch.delenv(name, raising=False)
+    monkeypatch.delenv("TEST_MODEL_KEY", raising=False)
+    for name, value in allowances.ONE_USER.items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.mark.parametrize(
@@ -52,28 +54,6 @@ def test_a_prompt_that_does_not_fit_is_refused_with_the_figures():
 def test_an_attachment_is_not_estimated_by_its_size():
     image = "A" * 10**6
     assert spending.estimate([{"type": "base64", "data": image}, f"data:image/png;base64,{image}"]) < 5_000
-
-
-@pytest.mark.parametrize(
-    ("url", "allowed"),
-    [
-        ("http://localhost:11434", True),
-        ("http://[::1]:8080/llm", True),
-        ("https://a.example.com/v1", True),
-        ("https://a.example.com:443/v1/team", True),
-        ("https://a.example.com/v10", False),
-        ("https://a.example.com/v1/../admin", False),
-        ("https://a.example.com:8443/v1", False),
-        ("http://a.example.com/v1", False),
-        ("https://a.example.com.example.org/v1", False),
-        ("http://127.0.0.1.example.org", False),
-        ("http://:x@127.0.0.1", False),
-        ("http://127.0.0.1/admin#", False),
-        ("http://127.0.0.1:99999", False),
-    ],
-)
-def test_an_address_must_be_under_one_that_the_operator_lists(url, allowed):
-    assert spending.url_allowed(url, "loopback, https://*.example.com/v1/") is allowed
 
 
 @pytest.mark.parametrize("name", ["HOME", "STROP_TOKEN", "TEMPORAL_API_KEY", "AWS_ACCESS_KEY_ID", "my_secret_key"])

@@ -1,7 +1,6 @@
 """JSON, YAML and TOML files as JSON values."""
 
 import json
-import tomllib
 from collections.abc import Iterator
 from itertools import count
 from posixpath import splitext
@@ -14,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 
 from strop.core.kinds.base import GuardError
 from strop.core.kinds.text import text_of
+from strop.core.nesting import load_toml
 from strop.core.patch import Change
 from strop.core.snapshot import File
 from strop.core.values import MAX_DEPTH, Json
@@ -59,7 +59,7 @@ def parse(text: str, form: Format) -> Json:
             documents = list(reader.load_all(text)) or [None]
             value = documents if len(documents) > 1 else documents[0]
         else:
-            value = json.loads(text, parse_constant=_no_constant) if form == "JSON" else tomllib.loads(text)
+            value = json.loads(text, parse_constant=_no_constant) if form == "JSON" else load_toml(text)
     except json.JSONDecodeError as error:
         raise ValueError(f"line {error.lineno}: {error.msg}") from None
     except MarkedYAMLError as error:
