@@ -1,7 +1,6 @@
 """Refusing a request's body as it arrives, before it is parsed or even held."""
 
 import asyncio
-import hmac
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -10,13 +9,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from strop.core.nesting import JsonGauge
 from strop.core.snapshot import MAX_FOLDER_BYTES
 from strop.errors import TooLargeError
-from strop.store import tokens
-from strop.store.database import UNREACHABLE
 
 BODY_BYTES = 32 * 2**20
 FOLDER_BYTES = MAX_FOLDER_BYTES * 3 // 2  # in base64
 IMPORT_BYTES = 16 * 2**30
-STRANGER_BYTES = 2**20
+SIGN_IN_BYTES = 2**20  # the one body that comes with no token
 SILENCE_SECONDS = 300  # an import holds a transaction open while it waits
 
 _OTLP = ("/v1/traces", "/v1/logs")
@@ -41,7 +38,6 @@ class _Body:
         self._limit = _limit(path)
         self._declared = int(self._headers.get("content-length", 0))
         self._packed = self._headers.get("content-encoding", "identity").lower() != "identity"
-        self._vouched = not path.startswith("/v1/")  # a page's forms are parsed piece by piece, within limits
         is_json = "json" in self._headers.get("content-type", "json").lower() and self._limit != IMPORT_BYTES
         self._gauge = JsonGauge() if is_json and not self._packed else None
 
@@ -50,7 +46,7 @@ class _Body:
             return await self._receive()
         if self._packed and self._scope["path"] not in _OTLP:
             raise HTTPException(415, "Only OTLP may be compressed. Send this body with no Content-Encoding.")
-        await self._allow(self._declared)
+        self._allow(self._declared)
         try:
             async with asyncio.timeout(SILENCE_SECONDS):
                 message = await self._receive()
@@ -58,7 +54,7 @@ class _Body:
             raise HTTPException(408, f"A request's body may pause for {SILENCE_SECONDS} s.") from None
         piece, self._ended = message.get("body", b""), not message.get("more_body")
         self._size += len(piece)
-        await self._allow(self._size)
+        self._allow(self._size)
         try:
             if self._gauge:
                 self._gauge.take(piece)
@@ -66,29 +62,14 @@ class _Body:
             raise HTTPException(413, str(error)) from None
         return message
 
-    async def _allow(self, size: int) -> None:
+    def _allow(self, size: int) -> None:
         if size > self._limit:
             raise HTTPException(413, f"This request's body may hold {self._limit >> 20:,} MiB.")
-        if size > STRANGER_BYTES and not self._vouched:
-            # FastAPI reads a body before it asks who sends it.
-            if not await self._has_a_token():
-                raise HTTPException(401, "The API needs a token. Set STROP_TOKEN.", {"WWW-Authenticate": "Bearer"})
-            self._vouched = True
-
-    async def _has_a_token(self) -> bool:
-        services = self._scope["app"].state.services
-        secret = self._headers.get("authorization", "").partition(" ")[2].strip()
-        hashed = tokens.hashed(secret)
-        try:
-            is_owner = bool(secret) and hmac.compare_digest(hashed, tokens.hashed(services.token))
-            return is_owner or bool(await tokens.find(services.pool, hashed))
-        except UNREACHABLE:
-            raise HTTPException(503, "PostgreSQL does not answer. Try again in a moment.") from None
 
 
 def _limit(path: str) -> int:
     if path == "/login":
-        return STRANGER_BYTES
+        return SIGN_IN_BYTES
     if path.startswith("/v1/agents/") and path.endswith("/imports"):  # a stream, with a limit on each row
         return IMPORT_BYTES
     is_folder = path in ("/v1/agents", "/v1/checks") or (path.startswith("/v1/") and path.endswith("/cycles"))

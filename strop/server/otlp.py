@@ -67,16 +67,17 @@ async def _export(caller: Caller, request: Request, signal: str, empty: Message)
     media, encoding = _media_type(request), request.headers.get("content-encoding", "identity").lower()
     body = await request.body()
 
-    def read() -> list[reading.Piece]:
-        return reading.pieces(_without_own(_decoded(_unpacked(body, encoding), media, empty)), signal)
-
     try:
-        pieces = await asyncio.to_thread(read)
+        pieces = await asyncio.to_thread(lambda: pieces_of(_unpacked(body, encoding), media, signal, empty))
     except TooLargeError:
         raise
     except InputError as error:
         raise HTTPException(400, str(error)) from None
     return await _store(caller, pieces) if pieces else []
+
+
+def pieces_of(body: bytes, media: str, signal: str, empty: Message) -> list[reading.Piece]:
+    return reading.pieces(_without_own(_decoded(body, media, empty)), signal)
 
 
 def _unpacked(body: bytes, encoding: str) -> bytes:

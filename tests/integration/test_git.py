@@ -107,7 +107,7 @@ def test_the_operator_limits_addresses_and_variables(monkeypatch):
     for address in ("/srv/a.git", "git@github.com:acme/agents.git", "https://github.com/acme/agents"):
         git_access.check_allowed(Git(repository=address, github="acme/agents"))
     for settings in ({"repository": "git@example.com:a"}, {"api_url": "https://example.com"}, {"token_env": "HOME"}):
-        with pytest.raises(InputError, match="STROP_(GIT|ALLOWED)_"):
+        with pytest.raises(InputError, match=r"STROP_(GIT|ALLOWED)_"):
             git_access.check_allowed(Git(**{"repository": "/srv/a.git", "github": "acme/agents", **settings}))
     monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", "https://github.com")
     with pytest.raises(InputError, match="STROP_ALLOWED_ADDRESSES"):

@@ -13,6 +13,11 @@ from strop.store.watches import Watch
 from tests.agents import write
 
 
+@pytest.fixture(autouse=True)
+def any_folder(monkeypatch):
+    monkeypatch.setenv("STROP_WATCH_ROOTS", "/")
+
+
 def lookout(path):
     return Lookout(Watch(1, Ref(workspace="default", agent="a"), str(path), watched_files.scan(str(path))))
 
