@@ -51,6 +51,7 @@ _PANELS = {
         "records.cases",
         "skills.skills",
     ],
+    "Keep": ["backups.backup", "backups.restore"],
     "Debug": ["explaining.why", "explaining.rerun", "debugging.history", "debugging.replay"],
 }
 _PLACES = {place.split(".")[1].rstrip("_"): (panel, place) for panel, places in _PANELS.items() for place in places}

@@ -33,6 +33,7 @@ class Standing:
     stage: int
     by_run: bool
     paused: bool = False
+    archived: bool = False
 
     @property
     def routing(self) -> Routing:
@@ -40,15 +41,36 @@ class Standing:
         return Routing(self.live, self.stable, self.revision, self.share, self.by_run, salt)
 
 
-async def names(db: Db, workspace: str) -> list[str]:
-    rows = await db.fetch("select agent from agents where workspace = $1 and live is not null order by 1", workspace)
+async def names(db: Db, workspace: str, *, archived: bool = False) -> list[str]:
+    rows = await db.fetch(
+        """select agent from agents
+           where workspace = $1 and live is not null and $2 = (archived_at is not null) order by 1""",
+        workspace,
+        archived,
+    )
     return [row["agent"] for row in rows]
+
+
+async def is_archived(db: Db, ref: m.Ref) -> bool:
+    query = "select archived_at from agents where workspace = $1 and agent = $2"
+    return await db.fetchval(query, *key(ref)) is not None
+
+
+async def set_archived(db: Db, ref: m.Ref, archived: bool) -> bool:
+    """Return whether that is a change."""
+    changed = await db.fetchval(
+        """update agents set archived_at = case when $3 then now() end
+           where workspace = $1 and agent = $2 and $3 = (archived_at is null) returning true""",
+        *key(ref),
+        archived,
+    )
+    return bool(changed)
 
 
 async def standing(db: Db, ref: m.Ref) -> Standing:
     row = await db.fetchrow(
         """
-        select r.live, r.stable, revision, share, stage, by_run, paused
+        select r.live, r.stable, revision, share, stage, by_run, paused, archived_at is not null as archived
         from agents join routings r using (workspace, agent, revision) where workspace = $1 and agent = $2
         """,
         *key(ref),

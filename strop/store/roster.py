@@ -29,7 +29,7 @@ _RANKED = f"""
                case when asks is not null then 0 when coalesce(trouble, problem) is not null then 1
                     when reverted is not null then 2 when paused then 3 else 4 end as rank
         from agents left join open using (agent) left join stuck using (agent) left join reverted using (agent)
-        where workspace = $1 and live is not null and strpos(lower(agent), lower($2)) > 0
+        where workspace = $1 and live is not null and archived_at is null and strpos(lower(agent), lower($2)) > 0
     )
 """
 
