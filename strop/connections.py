@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import os
+import socket
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TypeVar
 
@@ -32,23 +33,45 @@ def log_to_stderr() -> None:
     )
 
 
-def run(serving: Coroutine[None, None, None]) -> None:
+def live(serving: Coroutine[None, None, None]) -> None:
     """The life of a worker's or an API's process."""
     log_to_stderr()
     lifetime.start()
     try:
         asyncio.run(serving)
+    finally:
+        lifetime.stop()
+
+
+def run(serving: Coroutine[None, None, None]) -> None:
+    """The same under the supervisor, where an error belongs in the log."""
+    try:
+        live(serving)
     except StropError as error:
         log.error("%s", error)
         raise SystemExit(1) from None
-    finally:
-        lifetime.stop()
 
 
 def settle() -> None:
     """Call once started. What is loaded by then lives for good, and searching it for garbage stalls every request."""
     gc.collect()
     gc.freeze()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2_048)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        raise StropError(f"Cannot listen on {host}, port {port}: {cause}. Change --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # each connection inherits it
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 async def postgres() -> database.Pool:

@@ -106,7 +106,7 @@ def _start(home: Home, port: int | None, tied: bool) -> Addresses:
     with Reservations() as reserved:
         chosen = plan.choose(home, port, reserved, temporal=not temporal_address, postgres=not database)
         if temporal_address:
-            external.check_temporal(temporal_address)
+            external.check_temporal()
         if database:
             external.check_postgres(database)
         else:

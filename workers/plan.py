@@ -18,6 +18,7 @@ class Plan:
     temporal: int | None = None
     temporal_ui: int | None = None
     postgres: int | None = None
+    worker: int = 0  # for its probes
 
     @classmethod
     def load(cls, home: Home) -> "Plan":
@@ -45,6 +46,7 @@ def choose(home: Home, port: int | None, reserved: Reservations, *, temporal: bo
         temporal=reserved.choose(plan.temporal for plan in preferred) if temporal else None,
         temporal_ui=reserved.choose(plan.temporal_ui for plan in preferred) if temporal else None,
         postgres=reserved.choose(plan.postgres for plan in preferred) if postgres else None,
+        worker=reserved.choose(plan.worker for plan in preferred),
     )
 
 

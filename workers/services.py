@@ -4,13 +4,12 @@ import http.client
 import os
 import signal
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
-
+from strop import allowances
 from strop.home import Home
 from strop.workers import ports, postgres, processes, temporal
 from strop.workers.plan import Plan
@@ -58,18 +57,18 @@ def of(home: Home, plan: Plan) -> list[Service]:
                 is_server=True,
             )
         )
-    worker = processes.python("strop.workers.worker")
+    worker = processes.python("strop.workers.worker", "--port", str(plan.worker))
     api = processes.python("strop.server", "--port", str(plan.api))
     return [
         *services,
-        Service("worker", "The worker", worker, home.path, partial(_worker_is_connected, home, plan.temporal)),
+        Service("worker", "The worker", worker, home.path, partial(_is_ready, plan.worker)),
         Service("api", "The API", api, home.path, partial(_is_ready, plan.api)),
     ]
 
 
 def environment(home: Home, plan: Plan) -> dict[str, str]:
     """The caller's environment, with the way to this home's servers."""
-    variables = dict(os.environ, STROP_HOME=str(home.path), PYTHONUNBUFFERED="1")
+    variables = allowances.ONE_USER | dict(os.environ, STROP_HOME=str(home.path), PYTHONUNBUFFERED="1")
     for name, value in variables.items():
         if value and name.startswith("TEMPORAL_") and name.endswith(("_PATH", "_FILE")):
             variables[name] = str(Path(value).absolute())  # The processes run in another directory.
@@ -80,17 +79,6 @@ def environment(home: Home, plan: Plan) -> dict[str, str]:
         variables = postgres.without_settings(variables)
         variables["STROP_DATABASE_URL"] = postgres.url(home, plan.postgres)
     return variables
-
-
-def _worker_is_connected(home: Home, temporal_port: int | None) -> bool:
-    """Temporal goes on listing a dead worker as a poller for minutes, so ask the process itself."""
-    for process in processes.find(home, "worker"):
-        with suppress(psutil.Error):
-            for each in process.net_connections("tcp"):
-                peer = each.raddr if each.status == psutil.CONN_ESTABLISHED else None
-                if peer and temporal_port in (None, peer.port):
-                    return True
-    return False
 
 
 def _is_ready(port: int) -> bool:

@@ -51,6 +51,7 @@ def command(home: Home, port: int, ui_port: int) -> list[str]:
         f"--ui-port={ui_port}",
         f"--db-filename={_database(home).name}",
         "--sqlite-pragma=journal_mode=WAL",
+        "--dynamic-config-value=matching.enableFairness=true",
     ]
 
 

@@ -19,6 +19,7 @@ from strop.errors import InputError, StropError
 # Each is a module of strop.cli and a function in it.
 _PANELS = {
     "Start": ["demo.demo", "serving.up", "serving.down", "serving.dashboard", "doctor.doctor"],
+    "Run for a team": ["deploying.server", "deploying.worker"],
     "Write an agent": ["authoring.init", "authoring.check", "authoring.register", "authoring.checkout", "serve.serve"],
     "Send feedback": [
         "sending.feedback",

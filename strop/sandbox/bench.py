@@ -14,6 +14,7 @@ from strop.core.scoring import Scored, ScorerError, built_in_score, checked_grad
 from strop.core.snapshot import Files
 from strop.core.values import Json, as_text, clip, storable
 from strop.errors import StropError
+from strop.sandbox import shift
 from strop.sandbox.command import Finished, run_command
 from strop.sandbox.gateway import Gateway
 from strop.sandbox.jail import Jail, Limits
@@ -108,7 +109,8 @@ class Bench:
         line = b"" if stdin is None else json.dumps(stdin).encode() + b"\n"
         seconds = self.manifest.propose.timeout
         with spans.span("sandbox command", {"process.executable.name": argv[0]}) as span:
-            finished = await run_command(jail, argv, stdin=line, seconds=seconds, writable=True, run=run)
+            async with shift.job():
+                finished = await run_command(jail, argv, stdin=line, seconds=seconds, writable=True, run=run)
             if not finished.ok:
                 span.fail("CommandError", finished.error)
         return finished
@@ -118,6 +120,10 @@ class Bench:
 
         They take their turns in random order, so that drift in a scorer favours none.
         """
+        async with shift.job():
+            return await self._run(runners, case)
+
+    async def _run(self, runners: Mapping[str, Runner], case: Case) -> dict[str, Scored]:
         results = {}
         with trying(self.manifest.name, case) as runs:
             for name in random.sample(list(runners), len(runners)):

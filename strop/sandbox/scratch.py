@@ -1,17 +1,49 @@
 """Snapshots on disk: writing one out for a sandbox, and reading back what a program made of it."""
 
+import fcntl
 import os
 import stat
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from strop.core.snapshot import File, Files, check_files, check_size
-from strop.errors import InputError
+from strop.errors import InputError, StropError
 
 _KINDS = {stat.S_IFLNK: "a symlink", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}
+
+
+@contextmanager
+def claimed(under: Path) -> Iterator[Path]:
+    """A folder for this process. Those of processes that were killed are cleared away.
+
+    A lock says whose folder is in use. A process id would not: containers that share a volume each have their own.
+    """
+    with ExitStack() as held:
+        try:
+            under.mkdir(0o700, parents=True, exist_ok=True)
+            with _locked(under.resolve(), fcntl.LOCK_EX):
+                for folder in under.iterdir():
+                    with suppress(OSError), _locked(folder, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                        remove(folder)
+                own = Path(tempfile.mkdtemp(dir=under))
+                held.enter_context(_locked(own, fcntl.LOCK_EX))
+        except OSError as error:
+            raise StropError(f"Cannot write to {under}: {error.strerror}. Set STROP_HOME to another folder.") from None
+        held.callback(remove, own)
+        yield own
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextmanager

@@ -69,18 +69,6 @@ def create(services: Services) -> FastAPI:
     known = (StropError, HTTPException, RequestValidationError, RPCError, ClientDisconnect, *UNREACHABLE)
     for kind in (*known, Exception):
         app.add_exception_handler(kind, _as_response)
-
-    @app.get("/healthz")
-    async def healthz() -> dict[str, bool]:
-        return {"ok": True}
-
-    @app.get("/readyz")
-    async def readyz() -> dict[str, bool]:
-        await services.pool.fetchval("select 1")
-        if not await services.conductor.has_worker():
-            raise StropError("No worker is running.")
-        return {"ok": True}
-
     return app
 
 

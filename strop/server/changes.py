@@ -1,12 +1,13 @@
-"""Hearing of routing changes from PostgreSQL, on one connection however many clients wait for them."""
+"""Hearing of changes to routing and watches from PostgreSQL, on one connection however many clients wait for them."""
 
 import asyncio
 import logging
+from collections.abc import Callable
 
 import asyncpg
 
 from strop.core.messages import Ref
-from strop.store import agents
+from strop.store import agents, watches
 
 RETRY = 0.25
 PULSE = 10  # a connection that was cut without a word is found out by using it
@@ -28,11 +29,11 @@ class Changes:
         self.closed = True
         self._wake_all()
 
-    async def keep_listening(self, url: str) -> None:
+    async def keep_listening(self, url: str, watches_changed: Callable[[], None]) -> None:
         complained = False
         while True:
             try:
-                await self._listen(url)
+                await self._listen(url, watches_changed)
                 complained = False
             except Exception as error:  # PostgreSQL may be restarting
                 if not complained:
@@ -40,13 +41,15 @@ class Changes:
                 complained = True
             await asyncio.sleep(RETRY)
 
-    async def _listen(self, url: str) -> None:
+    async def _listen(self, url: str, watches_changed: Callable[[], None]) -> None:
         connection = await asyncpg.connect(url, timeout=PULSE)
         lost = asyncio.Event()
         try:
             connection.add_termination_listener(lambda _: lost.set())
             await connection.add_listener(agents.ROUTING_CHANNEL, self._heard)
+            await connection.add_listener(watches.CHANNEL, lambda *_: watches_changed())
             self._wake_all()  # for whatever changed while nobody listened
+            watches_changed()
             while not lost.is_set():
                 try:
                     await asyncio.wait_for(lost.wait(), PULSE)

@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import time
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from temporalio.api.enums.v1 import TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -20,7 +24,7 @@ from temporalio.client import (
     WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import QueryRejectCondition, WorkflowIDConflictPolicy
-from temporalio.exceptions import FailureError
+from temporalio.exceptions import FailureError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from strop.core import lifecycle
@@ -35,8 +39,11 @@ QUERY_PATIENCE = timedelta(seconds=3)
 UPDATE_PATIENCE = 120
 BETWEEN_WAKES = 0.1
 SWEEP = 30  # for outbox rows that another API process left behind
+SEATS = 2  # for each agent's checks, reruns and talks, so that one agent cannot take every trial slot
+SEAT_PATIENCE = 10
 
 Result = TypeVar("Result")
+Handle = TypeVar("Handle")
 
 log = logging.getLogger("strop")
 
@@ -46,6 +53,7 @@ class Conductor:
         self.client = client
         self._pool = pool
         self._outbox_filled = asyncio.Event()
+        self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def outbox_filled(self) -> None:
         self._outbox_filled.set()
@@ -65,6 +73,11 @@ class Conductor:
             else:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._outbox_filled.wait(), SWEEP)
+
+    async def wake_last(self) -> None:
+        """For a process that is stopping. What it cannot send is left to another's sweep."""
+        with suppress(Exception):
+            await asyncio.wait_for(intake.send_wakes(self._pool, self._wake_all), 1)
 
     async def _wake_all(self, refs: set[m.Ref]) -> None:
         await asyncio.gather(*(self._wake(ref) for ref in refs))
@@ -124,16 +137,25 @@ class Conductor:
         failed: str = "",
     ) -> Result:
         """Run a workflow of its own for one request, and wait for it. `failed` opens the error's message."""
+        line, deadline = f"{order.ref.workflow_id}/{job}", time.monotonic() + SEAT_PATIENCE
+        start = partial(
+            self.client.start_workflow,
+            workflow,
+            order,
+            task_queue=m.TASK_QUEUE,
+            result_type=returns,
+            execution_timeout=timedelta(minutes=16),
+            static_summary=summary,
+        )
+        async with self._lines.setdefault(line, asyncio.Lock()):
+            while not (handle := await _seated(line, start)):
+                if time.monotonic() > deadline:
+                    raise RefusedError(
+                        f"{order.ref.agent} has {SEATS} {job}s under way, which is the most at once. Try again later."
+                    )
+                await asyncio.sleep(0.2)
         try:
-            result: Result = await self.client.execute_workflow(
-                workflow,
-                order,
-                id=f"{order.ref.workflow_id}/{job}/{uuid.uuid4().hex}",
-                task_queue=m.TASK_QUEUE,
-                result_type=returns,
-                execution_timeout=timedelta(minutes=16),
-                static_summary=summary,
-            )
+            result: Result = await handle.result()
         except WorkflowFailureError as error:
             raise StropError(failed + _innermost(error)) from None
         return result
@@ -202,6 +224,14 @@ class Conductor:
         )
         described = await self.client.workflow_service.describe_task_queue(request, timeout=QUERY_PATIENCE)
         return bool(described.pollers)
+
+
+async def _seated(line: str, start: Callable[..., Awaitable[Handle]]) -> Handle | None:
+    """A seat is a workflow id. Temporal lets one workflow have it at a time, whichever API process asks."""
+    for seat in range(1, SEATS + 1):
+        with suppress(WorkflowAlreadyStartedError):
+            return await start(id=f"{line}/{seat}")
+    return None
 
 
 def _life_of(ref: m.Ref) -> str:

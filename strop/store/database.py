@@ -1,5 +1,6 @@
 """Connecting to PostgreSQL, and bringing its schema up to date."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -10,6 +11,7 @@ import asyncpg
 
 from strop.core.messages import Ref
 from strop.errors import StropError
+from strop.store.pool import FairPool
 
 if TYPE_CHECKING:
     from asyncpg.pool import PoolConnectionProxy
@@ -22,6 +24,8 @@ UNREACHABLE = (
     asyncpg.InterfaceError,
     asyncpg.PostgresConnectionError,
     asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,  # a full disk, no memory, too many connections
+    asyncpg.InternalClientError,  # a connection that died between two messages
 )
 _MIGRATION_LOCK = 0x5712_0F
 
@@ -36,7 +40,7 @@ async def _keep_session(_: object) -> None:
 
 
 async def connect(url: str) -> Pool:
-    pool = await asyncpg.create_pool(url, min_size=1, max_size=10, init=_read_json, reset=_keep_session)
+    pool = await FairPool(url, init=_read_json, reset=_keep_session)
     try:
         await migrate(pool)
     except BaseException:
@@ -58,6 +62,14 @@ async def migrate(pool: Pool) -> None:
             if number > done:
                 await db.execute(scripts[number].read_text())
                 await db.execute("insert into migrations values ($1, now())", number)
+
+
+async def answers(pool: Pool, seconds: float) -> bool:
+    try:
+        await asyncio.wait_for(pool.fetchval("select 1"), seconds)
+    except (TimeoutError, *UNREACHABLE):
+        return False
+    return True
 
 
 @asynccontextmanager

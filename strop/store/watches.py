@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from strop.core.messages import Ref
 from strop.store.database import Db, key
 
+CHANNEL = "watches"  # every API process hears here that the list has changed
+
 
 @dataclass
 class Watch:
@@ -24,6 +26,7 @@ async def add(db: Db, ref: Ref, path: str, seen: Mapping[str, str]) -> bool:
     )
     if watch:
         await _mark(db, watch, seen)
+        await db.execute(f"notify {CHANNEL}")
     return bool(watch)
 
 
@@ -33,6 +36,7 @@ async def remove(db: Db, ref: Ref, path: str | None) -> list[str]:
         *key(ref),
         path,
     )
+    await db.execute(f"notify {CHANNEL}")
     return sorted(row["path"] for row in rows)
 
 

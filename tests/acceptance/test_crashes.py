@@ -131,9 +131,9 @@ async def test_a_life_with_the_workflow_cache_off_replays(register, stack, tempo
     client = await Client.connect(stack.temporal_address, data_converter=pydantic_data_converter)
     handle = temporal.get_workflow_handle(agent.workflow_id)
     pool = await database.connect(stack.database_url)
-    first, second = workers(client, Site(pool, tmp_path), max_cached_workflows=0)
+    first, second, third = workers(client, Site(pool, tmp_path), max_cached_workflows=0)
     try:
-        async with first, second:
+        async with first, second, third:
             await asyncio.gather(handle.execute_update("pause"), handle.signal("feedback", complaints("refund")))
             await asyncio.gather(handle.signal("feedback", "malformed"), handle.execute_update("resume"))
             await asyncio.to_thread(agent.wait_for, phase="awaiting_approval")

@@ -1,0 +1,65 @@
+"""Stopping an activity at a moment when nothing that is paid for is half done.
+
+Once its shift ends, no case or command starts. Those under way finish, with the model calls that they make.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Shift:
+    ending: bool = False
+    jobs: int = 0
+    calls: int = 0
+    _quiet: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def end(self) -> None:
+        """Return once the activity can be cancelled at no cost. Whatever it starts from now on waits for that."""
+        self.ending = True
+        self.note_quiet()
+        await self._quiet.wait()
+
+    def note_quiet(self) -> None:
+        if self.ending and not (self.jobs or self.calls):
+            self._quiet.set()
+
+
+_current: ContextVar[Shift | None] = ContextVar("shift", default=None)
+
+
+def begin() -> Shift:
+    """For this task, and all that it starts."""
+    _current.set(shift := Shift())
+    return shift
+
+
+@asynccontextmanager
+async def job() -> AsyncIterator[None]:
+    """Around a case or a command."""
+    shift = _current.get() or Shift()
+    if shift.ending:
+        await asyncio.Future()
+    shift.jobs += 1
+    try:
+        yield
+    finally:
+        shift.jobs -= 1
+        shift.note_quiet()
+
+
+@asynccontextmanager
+async def call() -> AsyncIterator[None]:
+    """Around buying a model's reply and storing it."""
+    shift = _current.get() or Shift()
+    if shift.ending and not shift.jobs:
+        await asyncio.Future()
+    shift.calls += 1
+    try:
+        yield
+    finally:
+        shift.calls -= 1
+        shift.note_quiet()
