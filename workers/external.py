@@ -14,7 +14,10 @@ _SECONDS = 10
 _TEMPORAL_FIXES = (
     ("unauthenticated|permission.?denied", "Correct TEMPORAL_API_KEY and TEMPORAL_NAMESPACE."),
     ("NOT_FOUND", "Correct TEMPORAL_NAMESPACE, or create that namespace."),
-    ("certificate", "Correct the TEMPORAL_TLS_* variables: TEMPORAL_TLS_SERVER_CA_CERT_PATH names a private authority."),
+    (
+        "certificate",
+        "Correct TEMPORAL_TLS_SERVER_CA_CERT_PATH, or the other TEMPORAL_TLS_* variables.",
+    ),
     ("", "Correct TEMPORAL_ADDRESS, and check that TEMPORAL_TLS is as the server expects."),
 )
 

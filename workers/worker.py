@@ -80,7 +80,7 @@ def workers(
         }
     if only != "workflows":
         queues[TRIAL_QUEUE] = {
-            "activities": _activities(Trials(site), Errands(site), Talking(site)),
+            "activities": _activities(Trials(site), Talking(site)),
             "max_concurrent_activities": slots,
             "interceptors": [HandBack(), *options["interceptors"]],
         }

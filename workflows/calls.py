@@ -41,7 +41,7 @@ async def call_sandboxed(name: str, order: object, returns: type, *, within: tim
         name,
         order,
         result_type=returns,
-        task_queue=m.TRIAL_QUEUE,
+        task_queue=m.ERRAND_QUEUE if name == "run_errands" else m.TRIAL_QUEUE,
         schedule_to_close_timeout=max(within, timedelta(milliseconds=1)),
         heartbeat_timeout=SILENCE,
         retry_policy=RETRY,

@@ -55,7 +55,9 @@ def server(
 def worker(
     only: Annotated[
         Work | None,
-        typer.Option(help="`trials` is all that runs an owner's code or calls out; `workflows` the rest. Default: both."),
+        typer.Option(
+            help="`trials` runs owners' code and calls out; `workflows` does the rest. Default: both."
+        ),
     ] = None,
     slots: Annotated[int, typer.Option(min=1, max=1_000, help="How many trials it runs at once.")] = 16,
     host: Host = "127.0.0.1",

@@ -11,7 +11,6 @@ import uvicorn
 from strop import connections
 from strop.server import metrics
 from strop.server.app import create
-from strop.server.changes import Changes
 from strop.server.conductor import Conductor
 from strop.server.context import Services
 from strop.server.observing import Observed

@@ -28,6 +28,9 @@ UNREACHABLE = (
     asyncpg.InternalClientError,  # a connection that died between two messages
 )
 _MIGRATION_LOCK = 0x5712_0F
+# Statistics lag behind an agent that grows fast, and a plan kept from its small days reads all its rows for each
+# look-up. Bitmap scans lose an index's order, and never clear away its dead entries.
+_PLANNING = {"plan_cache_mode": "force_custom_plan", "enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
 
 
 async def _read_json(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
@@ -40,7 +43,7 @@ async def _keep_session(_: object) -> None:
 
 
 async def connect(url: str) -> Pool:
-    pool = await FairPool(url, init=_read_json, reset=_keep_session)
+    pool = await FairPool(url, init=_read_json, reset=_keep_session, server_settings=_PLANNING)
     try:
         await migrate(pool)
     except BaseException:
