@@ -42,14 +42,14 @@ def _token(agent: str, record: Path, link: Link, tell: Tell) -> Iterator[dict[st
     with Api.from_environment() as api:
         with suppress(FileNotFoundError, NotFoundError):
             if left := record.read_text().strip():
-                api.revoke_token(agent, left)
-        issued = api.issue_token(agent, "strop serve")
+                api.revoke_token(left)
+        issued = api.issue_token(agent)
         variables = {"STROP_URL": api.url, "STROP_WORKSPACE": issued["workspace"], "STROP_TOKEN": issued["token"]}
     try:
         record.write_text(issued["id"])
         yield variables
     finally:
-        link.send(lambda api: api.revoke_token(agent, issued["id"]))
+        link.send(lambda api: api.revoke_token(issued["id"]))
         if link.flush(LAST_WORDS):
             record.unlink(missing_ok=True)
         else:

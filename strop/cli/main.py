@@ -53,6 +53,7 @@ _PANELS = {
         "skills.skills",
     ],
     "Keep": ["backups.backup", "backups.restore"],
+    "Manage": ["tokens.token"],
     "Debug": ["explaining.why", "explaining.rerun", "debugging.history", "debugging.replay"],
 }
 _PLACES = {place.split(".")[1].rstrip("_"): (panel, place) for panel, places in _PANELS.items() for place in places}

@@ -97,17 +97,21 @@ def report(agent: AgentName, version: Version = None, cycle: OfCycle = None, as_
 
 
 def log(
-    agent: AgentName,
+    agent: Annotated[str | None, typer.Argument(metavar="[AGENT]", help="Default: the whole workspace.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=10_000, help="How many of the latest entries.")] = 200,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show what has happened to an agent, and who did it.
+    """Show what has happened to an agent or a workspace, and who did it.
 
     Example: strop log router --limit 20
     """
     with connect() as api:
         entries = api.log(agent, limit=limit)
-    lines = [f"{_local(entry['at'])}  {entry['text']}".replace("\n", "\n" + " " * 21) for entry in entries]
+    heads = table([(_local(e["at"]), *([] if agent else [e["agent"] or "-"]), e["by"], ".") for e in entries])
+    lines = [
+        head[:-1] + entry["text"].replace("\n", "\n" + " " * len(head[:-1]))
+        for head, entry in zip(heads.split("\n"), entries, strict=False)
+    ]
     emit(as_json, entries, "\n".join(line.rstrip() for line in "\n".join(lines).split("\n")))
 
 

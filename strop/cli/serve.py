@@ -1,7 +1,6 @@
 """The command that runs an always-on agent."""
 
 import json
-import os
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ import typer
 
 from strop.cli.common import AgentName
 from strop.cli.output import note
+from strop.client import workspace
 from strop.core import durations
 from strop.home import Home
 
@@ -56,7 +56,6 @@ def serve(
                 note(f"strop: {text}")
 
     link = Link(agent, tell)  # first, since Strop checks the names that go into the path
-    workspace = os.environ.get("STROP_WORKSPACE") or "default"
-    place = (place or Home.current().path / "served" / workspace / agent).expanduser().resolve()
+    place = (place or Home.current().path / "served" / workspace.chosen() / agent).expanduser().resolve()
     terms = Terms(agent, command, place / ".running", place / "state", grace, startup, output=2 if as_json else 1)
     session.serve(terms, link, tell)

@@ -22,6 +22,7 @@ from strop.client.run import Run
 from strop.client.spool import Spool
 from strop.client.trouble import Trouble
 from strop.client.versions import Version
+from strop.client.workspace import chosen
 from strop.core.assignment import Routing
 from strop.errors import InputError, StropError
 
@@ -78,7 +79,7 @@ class BaseAgent:
         wait: float = 5,
     ) -> None:
         """Make one for each agent, when the application starts. It waits up to `wait` seconds for the routing."""
-        workspace = workspace or os.environ.get("STROP_WORKSPACE") or "default"
+        workspace = workspace or chosen(token)
         for each in (name, workspace):
             if not _NAME.fullmatch(each):
                 raise InputError(f"{each!r} is not the name of an agent or a workspace. `strop status` lists agents.")

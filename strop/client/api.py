@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Self
 from urllib.parse import quote, urlencode
 
 from strop.client.pacing import Pace
+from strop.client.workspace import chosen, of_token
 from strop.core import wire
 from strop.core.snapshot import Files
 from strop.core.values import Json
@@ -36,11 +37,11 @@ _ERRORS = {
 
 
 class Api:
-    def __init__(self, url: str, token: str, workspace: str = "default") -> None:
+    def __init__(self, url: str, token: str, workspace: str | None = None) -> None:
         if not (token.isascii() and token.isprintable()):
             raise InputError("The token holds characters that no token has. Check STROP_TOKEN.")
         self.url = url
-        self._headers = {"Strop-Workspace": quote(workspace), "Strop-User": quote(_user())}
+        self._headers = {"Strop-Workspace": quote(workspace or of_token(token)), "Strop-User": quote(_user())}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
 
     @cached_property
@@ -69,7 +70,7 @@ class Api:
         home, named = Home.current(), os.environ.get("STROP_URL", "").strip().rstrip("/")
         is_own = not named or (home.address_file.exists() and named == _url_in(home))
         token = os.environ.get("STROP_TOKEN", "").strip() or (_token_in(home) if is_own else "")
-        return cls(named or _url_in(home), token, os.environ.get("STROP_WORKSPACE") or "default")
+        return cls(named or _url_in(home), token, chosen(token))
 
     def __enter__(self) -> Self:
         return self
@@ -143,14 +144,16 @@ class Api:
     def introspection(self, agent: str) -> Json:
         return self._get(_path(agent, "/introspection"))
 
-    def issue_token(self, agent: str, label: str = "") -> Json:
-        return self._post(_path(agent, "/tokens"), {"label": label})
+    def issue_token(self, agent: str | None = None, *, name: str | None = None, role: str = "propose") -> Json:
+        """By default, an agent's own."""
+        name = f"the agent {agent}" if name is None else name
+        return self._post("/v1/tokens", {"name": name, "role": role, "agent": agent})
 
-    def tokens(self, agent: str) -> Json:
-        return self._get(_path(agent, "/tokens"))
+    def tokens(self) -> Json:
+        return self._get("/v1/tokens")
 
-    def revoke_token(self, agent: str, token_id: str) -> Json:
-        return self._send("DELETE", _path(agent, f"/tokens/{quote(token_id, safe='')}"))
+    def revoke_token(self, token_id: str) -> Json:
+        return self._send("DELETE", f"/v1/tokens/{quote(token_id, safe='')}")
 
     def workspace(self) -> Json:
         return self._get("/v1/workspace")
@@ -191,8 +194,9 @@ class Api:
     def report(self, agent: str, version: int | None = None, cycle: int | None = None) -> Json:
         return self._get(_path(agent, "/report"), version=version, cycle=cycle)
 
-    def log(self, agent: str, after: int | None = None, limit: int | None = None) -> Json:
-        return self._get(_path(agent, "/log"), after=after, limit=limit)
+    def log(self, agent: str | None, after: int | None = None, limit: int | None = None) -> Json:
+        """With no agent, the whole workspace's."""
+        return self._get("/v1/log" if agent is None else _path(agent, "/log"), after=after, limit=limit)
 
     def runs(self, agent: str, **filters: Json) -> Json:
         return self._get(_path(agent, "/runs"), **filters)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from strop.client.workspace import chosen
 from strop.core import claude_code
 from strop.core.values import Json, digest
 from strop.errors import InputError, StropError
@@ -22,7 +23,7 @@ KEPT_SECONDS = 7 * 86_400  # for the last turn of a session
 
 
 def place_of(agent: str) -> Path:
-    return Home.current().path / "claude-code" / (os.environ.get("STROP_WORKSPACE") or "default") / agent
+    return Home.current().path / "claude-code" / chosen() / agent
 
 
 def record(place: Path, skills: Path, event: dict[str, Json]) -> None:

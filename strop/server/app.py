@@ -2,6 +2,7 @@
 
 import logging
 
+import asyncpg
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, Response
@@ -13,6 +14,7 @@ import strop
 from strop.core.values import storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
 from strop.server import (
+    audit,
     browsing,
     control,
     dashboard,
@@ -30,6 +32,7 @@ from strop.server import (
     watching,
 )
 from strop.server.context import Services
+from strop.server.gate import Gate
 from strop.server.limits import BodyLimit
 from strop.store.database import UNREACHABLE
 
@@ -46,6 +49,7 @@ _ROUTES = (
     routing,
     talking,
     tokens,
+    audit,
     health,
     metrics,
     control,
@@ -63,6 +67,7 @@ def create(services: Services) -> FastAPI:
     app = FastAPI(title="Strop", version=strop.__version__, docs_url=None, redoc_url=None)
     app.state.services = services
     app.add_middleware(BodyLimit)
+    app.add_middleware(Gate, api=app, answer=_as_response)
     for routes in _ROUTES:
         app.include_router(routes.router)
     dashboard.install(app)
@@ -91,6 +96,8 @@ def _explain(error: Exception) -> tuple[int, str]:
             return 422, " ".join(faults)
         case ClientDisconnect():
             return 400, "The request was cut short."
+        case asyncpg.DiskFullError():
+            return 503, "PostgreSQL's disk is full, and nothing of this request was stored. Free some, and try again."
         case RPCError():
             return 503, f"Temporal does not answer: {error.message}"
     if isinstance(error, UNREACHABLE):

@@ -1,7 +1,6 @@
 """Routes that ask something of an agent: register, improve, approve and the rest."""
 
 import asyncio
-import uuid
 from typing import Literal
 
 from fastapi import APIRouter, HTTPException
@@ -19,8 +18,9 @@ from strop.core.rows import read_suite
 from strop.core.snapshot import Files
 from strop.core.values import Json, clip
 from strop.errors import InputError
+from strop.server import audit
 from strop.server.context import About, Called, Caller, Subject
-from strop.store import agents, intake, journal, snapshots
+from strop.store import agents, intake, snapshots
 from strop.store.database import transaction
 from strop.store.workings import Workings
 
@@ -107,6 +107,7 @@ async def _check(caller: Caller, files: Files, cases: int) -> tuple[m.CheckOrder
 async def check(caller: Called, folder: Folder) -> CheckReport:
     """Validate a folder, start it in the sandbox, and run the first cases of its suite."""
     order, checked = await _check(caller, wire.unpack(folder.files), CASES_TO_CHECK)
+    await audit.note(caller, "checked", f"checked a folder for {order.ref.agent} in the sandbox")
     return CheckReport(agent=order.ref.agent, **checked.model_dump())
 
 
@@ -126,6 +127,8 @@ async def register(caller: Called, folder: Folder) -> Registered:
             f"run `strop checkout {ref.agent} DIR`, and make your edits there."
         )
     version = answer.announcing or answer.live_version
+    if answer.announcing and answer.changed:  # otherwise the entry that publishes it names the caller
+        await audit.note(caller, "registered", f"registered v{version}", agent=ref.agent)
     if answer.announcing and (why := await _held_up(caller, ref, version)):
         notes.append(f"v{version} goes live once it has been announced: {why}")
     live = (await agents.records(caller.pool, ref)).newest >= version
@@ -152,13 +155,11 @@ async def cap_workspace(caller: Called, cap: Cap) -> Cap:
     """Set the most that any agent's `publish.auto` may allow. Null lifts the cap."""
     async with transaction(caller.pool) as db:
         await agents.set_auto_cap(db, caller.workspace, cap.auto)
+        did = f"set the workspace's cap on `publish.auto` to {'none' if cap.auto is None else cap.auto}"
+        await audit.note(caller, "capped", did, db=db)
         for name in await agents.names(db, caller.workspace):
-            ref = m.Ref(workspace=caller.workspace, agent=name)
-            text = (
-                f"{caller.name} set the workspace's cap on `publish.auto` to {'none' if cap.auto is None else cap.auto}"
-            )
-            await journal.write(db, ref, uuid.uuid4().hex, "capped", text, by=caller.name)
-            await intake.request_wake(db, ref)
+            await audit.note(caller, "capped", did, agent=name, db=db)
+            await intake.request_wake(db, m.Ref(workspace=caller.workspace, agent=name))
     caller.conductor.outbox_filled()
     return cap
 
@@ -178,14 +179,14 @@ async def improve(about: About, body: Improvement | None = None) -> m.Answer:
     snapshot = None
     if body and body.files:
         snapshot = await snapshots.save(about.pool, about.workspace, wire.unpack(body.files))
-    elif about.token:
-        raise HTTPException(403, "An agent's token may start a cycle only on a proposal of its own. Send `files`.")
+    elif about.is_proposer:
+        raise HTTPException(403, "A `propose` token may start a cycle only on a proposal of its own. Send `files`.")
     return await start_cycle(about, snapshot)
 
 
 async def start_cycle(about: Subject, snapshot: str | None, *, edits: int | None = None) -> m.Answer:
     """What was sent is noted, so that it can be shown and edited even if a guard refuses it."""
-    request = m.Improve(by=about.name, snapshot=snapshot, by_agent=bool(about.token))
+    request = m.Improve(by=about.name, snapshot=snapshot, by_agent=about.is_proposer)
     answer = await about.conductor.ask(about.ref, request)
     if snapshot and answer.cycle:
         sent = Sent(snapshot=snapshot, base=answer.live_version, edits=edits)

@@ -12,6 +12,7 @@ from strop.core.fields import NAME, NAME_RULE
 from strop.core.rerun import Rerun
 from strop.core.values import Json, clip
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
+from strop.server import audit
 from strop.server.context import About, Called, Caller
 from strop.server.reading import Number
 from strop.steps.origins import explain
@@ -52,6 +53,7 @@ async def rerun(caller: Called, body: Again) -> dict[str, Json]:
         raise RefusedError(f"The run {clip(body.run)!r} was sent without its `input`, so it cannot be run again.")
     if not (await agents.manifest_of(caller.pool, ref, order.version)).runnable:
         raise RefusedError(f"v{order.version} of {ref.agent} has no `entry` or `command` to run.")
+    await audit.note(caller, "rerun", f"ran a recorded input again on v{order.version}", agent=ref.agent)
     workings = reruns.workings(caller.pool, order)
     try:
         ended = await caller.conductor.rerun(order)

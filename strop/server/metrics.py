@@ -28,8 +28,8 @@ log = logging.getLogger(settings.SCOPE)
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(caller: Called, request: Request) -> Response:
-    """Prometheus's text format. The owner sees every workspace, unless `Strop-Workspace` names one."""
-    everything = caller.token is None and "strop-workspace" not in request.headers
+    """Prometheus's text format. The operator sees every workspace, unless `Strop-Workspace` names one."""
+    everything = caller.is_operator and "strop-workspace" not in request.headers
     samples = await _read(caller.pool, caller.conductor.client, None if everything else caller.workspace)
     return Response(await asyncio.to_thread(as_prometheus, samples), media_type=PROMETHEUS)
 

@@ -16,7 +16,7 @@ from strop.core.report import Report
 from strop.core.snapshot import Files
 from strop.core.values import Json
 from strop.errors import NotFoundError
-from strop.server import roles
+from strop.server import audit, roles
 from strop.server.context import About, Called
 from strop.steps import reports
 from strop.store import agents, cycles, journal, snapshots, story
@@ -43,7 +43,7 @@ async def statuses(caller: Called) -> list[Status]:
 @router.get("/{agent}")
 async def status(about: About) -> Status:
     found = await about.conductor.status(about.ref)
-    return roles.status_for_proposer(found) if about.token else found
+    return roles.status_for_proposer(found) if about.is_proposer else found
 
 
 @router.get("/{agent}/versions")
@@ -133,13 +133,10 @@ async def cycle(about: About, number: int) -> dict[str, Json]:
         "candidates": choice.candidates,
         "evidence": await workings.get(Evidence),
     }
-    return roles.cycle_for_proposer(row) if about.token else row
+    return roles.cycle_for_proposer(row) if about.is_proposer else row
 
 
 @router.get("/{agent}/log")
-async def log(
-    about: About,
-    after: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
-    limit: Annotated[int, Query(ge=1, le=10_000)] = 1_000,
-) -> list[dict[str, Json]]:
-    return await journal.read(about.pool, about.ref, after=after, limit=limit)
+async def log(about: About, after: audit.After = None, limit: audit.Limit = 1_000) -> list[dict[str, Json]]:
+    """What has happened to the agent, and who did it. Oldest first."""
+    return await journal.read(about.pool, about.workspace, about.ref.agent, after=after, limit=limit)

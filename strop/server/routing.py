@@ -42,7 +42,7 @@ class Routed(BaseModel):
 
 
 # A snapshot never changes, and every client of an agent asks about the same two at the same moment.
-_contents: dict[str, Contents] = {}
+_contents: dict[tuple[str, str], Contents] = {}
 
 
 @router.get("/routing")
@@ -75,16 +75,17 @@ async def download(about: About, version: int) -> dict[str, Json]:
 
 async def _contents_of(about: About, version: int) -> Contents:
     snapshot = await agents.snapshot_of(about.pool, about.ref, version)
-    if known := _contents.get(snapshot):
+    key = about.workspace, snapshot
+    if known := _contents.get(key):
         return known
     manifest = await snapshots.manifest(about.pool, about.workspace, snapshot)
     tree = await snapshots.listing(about.pool, about.workspace, snapshot)
     tree.pop(manifest.cases or "", None)
     if len(_contents) >= REMEMBERED:
         del _contents[next(iter(_contents))]
-    _contents[snapshot] = Contents(
+    _contents[key] = Contents(
         snapshot=snapshot,
         files={path: Listed(hash=name, executable=executable) for path, (name, executable) in tree.items()},
         models=manifest.models.tasks if manifest.models else {},
     )
-    return _contents[snapshot]
+    return _contents[key]

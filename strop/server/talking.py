@@ -15,6 +15,7 @@ from strop.core.privacy import mask_secrets
 from strop.core.telling import Talk, Told, Turn
 from strop.core.values import Json, clip
 from strop.errors import InputError, NotFoundError, RefusedError
+from strop.server import audit
 from strop.server.context import About, Subject
 from strop.store import agents, journal
 from strop.store.workings import Workings
@@ -52,6 +53,8 @@ async def tell(about: About, body: Words) -> Reply:
     talk, name = await _talk(about, body), uuid.uuid4().hex[-12:]
     workings = Workings.of_talk(about.pool, ref, name)
     await workings.put(talk)
+    said = clip(mask_secrets(talk.turns[-1].words), 300)
+    await audit.note(about, "told", f"told it{', as a dry run' if body.dry_run else ''}: {said}")
     if told := telling.without_a_model(manifest, files, talk):
         await workings.put(told)
     else:
@@ -110,6 +113,7 @@ async def _talk(about: Subject, body: Words) -> Talk:
 async def introspect(about: About) -> dict[str, Json]:
     """Study the latest runs now. With a model, the suggestions start a cycle."""
     order = m.IntrospectOrder(ref=about.ref, id=uuid.uuid4().hex)
+    await audit.note(about, "introspection_asked", "asked for a study of the latest runs")
     await about.conductor.consult("IntrospectWorkflow", order)
     return await introspection(about)
 

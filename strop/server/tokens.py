@@ -1,52 +1,71 @@
-"""Routes that issue, list and revoke an agent's tokens."""
+"""Routes that issue, list and revoke a workspace's tokens."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Path
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
-from strop.core.feedback import Label
-from strop.errors import NotFoundError
-from strop.server.context import About
-from strop.store import journal, tokens
+from strop.errors import InputError, NotFoundError
+from strop.server import audit
+from strop.server.context import STROPS_NAMES, Called, about_agent
+from strop.store import tokens
 from strop.store.database import transaction
 
-router = APIRouter(prefix="/v1/agents/{agent}/tokens")
+LONGEST_NAME = 100
+
+router = APIRouter(prefix="/v1/tokens")
 
 
-class Wanted(BaseModel):
+class WantedToken(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    role: tokens.Role = "propose"
-    label: Label = None
+    name: str = Field(max_length=LONGEST_NAME, description="Who holds it. The audit log uses this name.")
+    role: tokens.Role
+    agent: str | None = Field(None, description="The one agent that it is for. `propose` needs it; `report` may.")
 
 
 class Issued(tokens.Token):
     token: str
 
 
+def _check(name: str, role: tokens.Role, agent: str | None) -> None:
+    if not name or not name.isprintable():
+        raise InputError("A token needs a name, on one line: the person or the application that holds it.")
+    if name.lower() in STROPS_NAMES:
+        raise InputError(f"In the audit log, {name!r} means Strop itself. Choose another name.")
+    if role == "propose" and agent is None:
+        raise InputError("A `propose` token is for one agent. Name it.")
+    if role not in ("report", "propose") and agent is not None:
+        raise InputError(f"The role `{role}` holds for the whole workspace. Only `report` and `propose` take an agent.")
+
+
 @router.post("")
-async def issue_token(about: About, body: Wanted | None = None) -> Issued:
-    """Make a token for this agent alone. Its secret is in this reply, and nowhere else."""
-    body = body or Wanted()
-    async with transaction(about.pool) as db:
-        token, secret = await tokens.issue(db, about.ref, body.role, body.label or "", about.name)
-        text = f"{about.name} issued the token {token.id}, with the role `{token.role}`"
-        await journal.write(db, about.ref, token.id, "token_issued", text, by=about.name)
+async def issue_token(caller: Called, body: WantedToken) -> Issued:
+    """Make a token for this workspace. Its secret is in this reply, and nowhere else."""
+    name = body.name.strip()
+    _check(name, body.role, body.agent)
+    if body.agent is not None:
+        await about_agent(caller, body.agent)
+    async with transaction(caller.pool) as db:
+        token, secret = await tokens.issue(db, caller.workspace, body.agent, body.role, name, caller.name)
+        did = f"issued the token {token.id} to {name}, with the role `{token.role}`"
+        await audit.note(caller, "token_issued", did, agent=token.agent, db=db)
     return Issued(**token.model_dump(), token=secret)
 
 
 @router.get("")
-async def list_tokens(about: About) -> list[tokens.Token]:
-    return await tokens.of_agent(about.pool, about.ref)
+async def list_tokens(caller: Called) -> list[tokens.Token]:
+    """Oldest first, the revoked ones too."""
+    return await tokens.of_workspace(caller.pool, caller.workspace)
 
 
 @router.delete("/{token_id}")
-async def revoke_token(about: About, token_id: Annotated[str, Path(pattern="^[0-9a-f]+$")]) -> tokens.Token:
-    """From the next request on, the token opens nothing."""
-    async with transaction(about.pool) as db:
-        if not (token := await tokens.revoke(db, about.ref, token_id)):
-            raise NotFoundError(f"{about.ref.agent} has no token with that id.")
-        text = f"{about.name} revoked the token {token.id}"
-        await journal.write(db, about.ref, token.id, "token_revoked", text, by=about.name)
+async def revoke_token(caller: Called, token_id: Annotated[str, Path(pattern="^[0-9a-f]+$")]) -> tokens.Token:
+    """From the next request on, the token opens nothing, and nor do the links and cookies made with it."""
+    async with transaction(caller.pool) as db:
+        if token := await tokens.revoke(db, caller.workspace, token_id):
+            did = f"revoked the token {token.id} of {token.name}"
+            await audit.note(caller, "token_revoked", did, agent=token.agent, db=db)
+        elif not (token := await tokens.by_id(db, caller.workspace, token_id)):
+            raise NotFoundError(f"The workspace {caller.workspace!r} has no token with that id.")
     return token

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Request
 from pydantic import BaseModel
 
 from strop.errors import NotFoundError
-from strop.server import watched_files
+from strop.server import audit, watched_files
 from strop.server.context import About
 from strop.store import watches
 from strop.store.database import transaction
@@ -36,7 +36,8 @@ async def start_watch(about: About, request: Request, path: Annotated[str, Body(
     path = normpath(path)
     seen = await asyncio.to_thread(watched_files.scan, path)
     async with transaction(about.pool) as db:
-        new = await watches.add(db, about.ref, path, seen)
+        if new := await watches.add(db, about.ref, path, seen):
+            await audit.note(about, "watch_started", f"started a watch on {path}", db=db)
     request.app.state.services.watcher.watches_changed()
     return Started(path=path, files=len(seen), new=new)
 
@@ -49,7 +50,10 @@ async def list_watches(about: About) -> list[Watched]:
 @router.delete("")
 async def stop_watches(about: About, request: Request, path: str | None = None) -> list[str]:
     """Stop the watch on `path`, or all of the agent's. Returns the paths."""
-    stopped = [] if path and not path.isprintable() else await watches.remove(about.pool, about.ref, path)
+    async with transaction(about.pool) as db:
+        stopped = [] if path and not path.isprintable() else await watches.remove(db, about.ref, path)
+        for each in stopped:
+            await audit.note(about, "watch_stopped", f"stopped the watch on {each}", db=db)
     if path is not None and not stopped:
         raise NotFoundError(f"{path} is not watched. `strop watch {about.ref.agent}` lists what is.")
     request.app.state.services.watcher.watches_changed()

@@ -6,6 +6,10 @@ from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import Db, key
 
+NO_AGENT = ""  # in place of an agent's name, for an entry about the whole workspace
+
+_ENTRY = "seq, at, nullif(agent, '') as agent, event, text, actor as by, version, cycle"
+
 
 async def write(
     db: Db,
@@ -33,28 +37,33 @@ async def write(
     )
 
 
-async def read(db: Db, ref: Ref, *, after: int | None, limit: int) -> list[dict[str, Json]]:
-    """The entries that follow `after`, or else the last ones. Oldest first."""
+def _of(agent: str | None) -> str:
+    """Two texts, so that each keeps a plan that walks its own index."""
+    return "$2::text is null" if agent is None else "agent = $2"
+
+
+async def read(db: Db, workspace: str, agent: str | None, *, after: int | None, limit: int) -> list[dict[str, Json]]:
+    """The entries that follow `after`, or else the last ones. Oldest first. With no agent, the whole workspace's."""
+    if after is None:
+        return (await earlier(db, workspace, agent, before=None, limit=limit))[::-1]
     rows = await db.fetch(
-        f"""
-        select seq, at, event, text, actor as by, version, cycle from log
-        where workspace = $1 and agent = $2 and seq > $3 order by seq {"desc" if after is None else "asc"} limit $4
-        """,
-        *key(ref),
-        after or 0,
+        f"select {_ENTRY} from log where workspace = $1 and {_of(agent)} and seq > $3 order by seq limit $4",
+        workspace,
+        agent,
+        after,
         limit,
     )
-    return sorted((dict(row) for row in rows), key=lambda entry: entry["seq"])
+    return [dict(row) for row in rows]
 
 
-async def earlier(db: Db, ref: Ref, *, before: int | None, limit: int) -> list[dict[str, Json]]:
+async def earlier(
+    db: Db, workspace: str, agent: str | None, *, before: int | None, limit: int
+) -> list[dict[str, Json]]:
     """The entries that precede `before`, or else the last ones. Newest first."""
     rows = await db.fetch(
-        """
-        select seq, at, event, text, actor as by, version, cycle from log
-        where workspace = $1 and agent = $2 and seq < $3 order by seq desc limit $4
-        """,
-        *key(ref),
+        f"select {_ENTRY} from log where workspace = $1 and {_of(agent)} and seq < $3 order by seq desc limit $4",
+        workspace,
+        agent,
         2**63 - 1 if before is None else before,
         limit,
     )

@@ -1,4 +1,4 @@
-"""Tokens that open less than the owner's does. Only their hashes are kept."""
+"""Tokens that open less than the operator's does. Only their hashes are kept."""
 
 import hashlib
 import secrets
@@ -7,22 +7,21 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from strop.core.messages import Ref
-from strop.store.database import Db, key
+from strop.store.database import Db
 
 PREFIX = "strop_"  # so that a scanner for secrets can know one
 
-Role = Literal["propose"]
+Role = Literal["report", "propose", "read", "approve", "admin"]
 
-_SHOWN = "id, workspace, agent, role, label, created_by, created_at, revoked_at"
+_SHOWN = "id, workspace, agent, role, name, created_by, created_at, revoked_at"
 
 
 class Token(BaseModel):
     id: str
     workspace: str
-    agent: str
+    agent: str | None  # None for all of the workspace's
     role: Role
-    label: str
+    name: str
     created_by: str
     created_at: datetime
     revoked_at: datetime | None
@@ -33,19 +32,20 @@ def hashed(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-async def issue(db: Db, ref: Ref, role: Role, label: str, by: str) -> tuple[Token, str]:
+async def issue(db: Db, workspace: str, agent: str | None, role: Role, name: str, by: str) -> tuple[Token, str]:
     """Return the record and the secret, which cannot be had again."""
-    secret = PREFIX + secrets.token_urlsafe(32)
+    secret = f"{PREFIX}{secrets.token_urlsafe(32)}_{workspace}"  # for clients to read; only the record is trusted
     row = await db.fetchrow(
         f"""
-        insert into tokens (workspace, agent, id, hash, role, label, created_by)
+        insert into tokens (workspace, agent, id, hash, role, name, created_by)
         values ($1, $2, $3, $4, $5, $6, $7) returning {_SHOWN}
         """,
-        *key(ref),
+        workspace,
+        agent,
         secrets.token_hex(6),
         hashed(secret),
         role,
-        label,
+        name,
         by,
     )
     assert row
@@ -57,20 +57,24 @@ async def find(db: Db, secrets_hash: str) -> Token | None:
     return Token(**row) if row else None
 
 
-async def of_agent(db: Db, ref: Ref) -> list[Token]:
-    rows = await db.fetch(
-        f"select {_SHOWN} from tokens where workspace = $1 and agent = $2 order by created_at", *key(ref)
-    )
+async def of_workspace(db: Db, workspace: str) -> list[Token]:
+    rows = await db.fetch(f"select {_SHOWN} from tokens where workspace = $1 order by created_at", workspace)
     return [Token(**row) for row in rows]
 
 
-async def revoke(db: Db, ref: Ref, token_id: str) -> Token | None:
+async def by_id(db: Db, workspace: str, token_id: str) -> Token | None:
+    row = await db.fetchrow(f"select {_SHOWN} from tokens where workspace = $1 and id = $2", workspace, token_id)
+    return Token(**row) if row else None
+
+
+async def revoke(db: Db, workspace: str, token_id: str) -> Token | None:
+    """None if no such token is in use."""
     row = await db.fetchrow(
         f"""
-        update tokens set revoked_at = coalesce(revoked_at, clock_timestamp())
-        where workspace = $1 and agent = $2 and id = $3 returning {_SHOWN}
+        update tokens set revoked_at = clock_timestamp()
+        where workspace = $1 and id = $2 and revoked_at is null returning {_SHOWN}
         """,
-        *key(ref),
+        workspace,
         token_id,
     )
     return Token(**row) if row else None

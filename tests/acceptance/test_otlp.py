@@ -92,7 +92,7 @@ def test_json_twice_adds_nothing_and_what_is_refused_is_named(stack, agent):
 
     assert post("{}").json() == {}
     assert post(body, token="wrong").status_code == 401
-    assert post(body, token=agent.api.issue_token(agent.name)["token"]).status_code == 403
+    assert post(body, token=agent.api.issue_token(name="a reader", role="read")["token"]).status_code == 403
     assert post(body, **{"Content-Type": "text/plain"}).status_code == 415
     for bad in "{", "[1]", '{"resourceSpans": [1]}', body.replace("abab", "zz"):
         assert post(bad).status_code == 400

@@ -109,7 +109,7 @@ def test_it_follows_publishes_and_reverts_and_reverts_a_version_that_will_not_st
         assert served.process.wait(60) == 0
     assert [note["saved"] for note in served.notes("saved")] == ["1", "2", "1", "1"]
     wait_until(lambda: not served.left_behind())
-    with own, pytest.raises(StropError, match="needs its token"):
+    with own, pytest.raises(StropError, match="needs a token"):
         own.status(agent.name)
 
 
@@ -140,7 +140,7 @@ def test_a_crash_while_strop_is_down_is_restarted_and_reported_later(agent, stac
     failed = stack.run("serve", agent.name, "--dir", tmp_path, "--", "no-such-program")
     assert failed.returncode == 1
     assert "v1 did not start" in failed.stderr and "no-such-program cannot be run" in failed.stderr
-    assert [bool(token["revoked_at"]) for token in api.tokens(agent.name)] == [True, True]
+    assert [bool(token["revoked_at"]) for token in api.tokens() if token["agent"] == agent.name] == [True, True]
 
 
 def test_a_command_that_fails_on_every_version_reverts_nothing(agent, stack, tmp_path):

@@ -1,54 +1,43 @@
-"""An agent's own token: what it opens, and all that it does not."""
+"""Making and revoking tokens, and what an agent does with its own."""
 
 import json
-import re
 
-import httpx2
 import pytest
 
 from strop.client.api import Api
-from strop.errors import RefusedError, StropError
+from strop.errors import InputError, RefusedError, StropError
 from strop.folders import write_folder
 from tests.agents import complaints, packed, topics
 from tests.stack import Stack
 
-OPEN_TO_AGENTS = {
-    "get /v1/agents/{agent}",
-    "get /v1/agents/{agent}/routing",
-    "get /v1/agents/{agent}/versions/{version}/download",
-    "get /v1/agents/{agent}/cycles/{number}",
-    "post /v1/agents/{agent}/runs",
-    "post /v1/agents/{agent}/feedback",
-    "post /v1/agents/{agent}/cycles",
-}
 
+def test_a_token_is_made_listed_and_revoked_and_only_its_hash_is_kept(register, api, stack):
+    agent = register()
+    name = f"helpdesk of {agent.name}"
+    secret = stack.run("token", "create", name, "--role", "report", "--agent", agent.name).stdout.strip()
+    with Api(stack.url, secret) as own:
+        assert own.routing(agent.name)["live"] == 1
+        [listed] = [each for each in stack.json("token", "list") if each["name"] == name]
+        assert (listed["role"], listed["agent"], listed["revoked_at"]) == ("report", agent.name, None)
+        assert stack.json("token", "revoke", name)["id"] == listed["id"]
+        with pytest.raises(StropError, match="not revoked"):
+            own.routing(agent.name)
+    assert api.revoke_token(listed["id"])["revoked_at"]
+    assert len(agent.log("token_revoked")) == 1
+    kept = [stack.sql("select tokens::text from tokens"), api.tokens(), agent.log()]
+    assert all(listed["id"] in str(each) and secret[6:49] not in str(each) for each in kept)
 
-def test_a_token_opens_a_few_routes_of_its_own_agent_until_it_is_revoked(register, api, stack):
-    agent, other = register(), register()
-    issued = api.issue_token(agent.name)
-    with httpx2.Client(base_url=stack.url, trust_env=False) as http:
-        paths = http.get("/openapi.json").json()["paths"]
-        routes = [(method, path) for path in paths for method in paths[path] if path not in ("/healthz", "/readyz")]
-
-        def answers(name, **headers):
-            values = {"agent": name, "action": "pause"}
-            return {
-                f"{method} {path}": http.request(
-                    method,
-                    re.sub(r"{(\w+)}", lambda field: values.get(field[1], "1"), path),
-                    json={"files": {"wrong": None}},
-                    headers={"Authorization": f"Bearer {issued['token']}", **headers},
-                ).status_code
-                for method, path in routes
-            }
-
-        assert {route for route, status in answers(agent.name).items() if status != 403} == OPEN_TO_AGENTS
-        assert set(answers(other.name).values()) == {403}
-        assert set(answers(agent.name, **{"Strop-Workspace": "another"}).values()) == {403}
-        api.revoke_token(agent.name, issued["id"])
-        assert set(answers(agent.name).values()) == {401}
-    kept = [stack.sql("select tokens::text from tokens"), api.tokens(agent.name), agent.log()]
-    assert all(issued["id"] in str(each) and issued["token"] not in str(each) for each in kept)
+    for wanted, why in [
+        ({"name": " ", "role": "read"}, "needs a name"),
+        ({"name": "a\0b", "role": "read"}, "needs a name"),
+        ({"name": "Strop", "role": "read"}, "Strop itself"),
+        ({"name": "x", "role": "root"}, "'admin'"),
+        ({"name": "x", "role": "propose"}, "for one agent"),
+        ({"name": "x", "role": "admin", "agent": agent.name}, "whole workspace"),
+        ({"name": "x", "role": "report", "agent": "nobody"}, "no agent 'nobody'"),
+    ]:
+        with pytest.raises(InputError, match=why):
+            api.issue_token(**wanted)
 
 
 def test_an_agent_proposes_from_its_download_and_meets_the_guards_and_the_gate(register, api, stack, tmp_path):

@@ -102,7 +102,7 @@ async def apply(request: Request, about: About, talk: talking.TalkId) -> Respons
 
 @router.get("/{agent}/log")
 async def log(request: Request, about: About, before: Annotated[int | None, Query(ge=0, lt=2**63)] = None) -> Response:
-    found = await journal.earlier(about.pool, about.ref, before=before, limit=PAGE + 1)
+    found = await journal.earlier(about.pool, about.workspace, about.ref.agent, before=before, limit=PAGE + 1)
     older = len(found) > PAGE and pages.link(request.url.path, before=found[PAGE - 1]["seq"])
     newest = before is not None and request.url.path
     return pages.render(request, "log.html", about, entries=found[:PAGE], older=older, newest=newest)

@@ -1,13 +1,15 @@
 """Signing in, by a link that works once or by a token, and signing out."""
 
 import re
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from strop.server.context import Called, Caller, admit
+from strop.server import audit, roles
+from strop.server.context import Called, Caller, identify
 from strop.server.dashboard import pages
 from strop.store import sign_ins, tokens
 from strop.store.sign_ins import Claim
@@ -40,6 +42,7 @@ async def make_link(caller: Called, wanted: Wanted | None = None) -> Link:
     """Make a link that signs one browser in to the dashboard as the caller. It works once, within a day."""
     page = _safe(wanted.page if wanted else "/")
     code = await sign_ins.add(caller.pool, "link", _claim(caller))
+    await audit.note(caller, "link_made", "made a link that signs in to the dashboard")
     return Link(path=pages.link("/login", code=code, page=page != "/" and page))
 
 
@@ -47,7 +50,8 @@ async def make_link(caller: Called, wanted: Wanted | None = None) -> Link:
 async def sign_in_page(request: Request, code: str = "", page: str = "/") -> Response:
     pool, page = request.app.state.services.pool, _safe(page)
     if code and (claim := await sign_ins.take(pool, "link", code)):
-        return await _signed_in(request, claim, page)
+        with suppress(HTTPException):  # its token has been revoked since
+            return await _signed_in(request, await identify(request.app.state.services, claim), page, "a link")
     if code and await sign_ins.find(pool, request.cookies.get(pages.cookie_name(request), "")):
         return RedirectResponse(page, 303)
     return pages.render(request, "login.html", None, page=page, spent=bool(code))
@@ -56,18 +60,20 @@ async def sign_in_page(request: Request, code: str = "", page: str = "/") -> Res
 @router.post("/login", include_in_schema=False, dependencies=[Depends(pages.same_origin)])
 async def sign_in(request: Request, token: Annotated[str, Form()] = "", page: Annotated[str, Form()] = "/") -> Response:
     try:
-        caller = await admit(request, Claim(tokens.hashed(token.strip()), None, "the owner"))
-    except HTTPException as error:
-        wrong = "That token is not known, or has been revoked."
-        raise HTTPException(403, wrong if error.status_code == 401 else error.detail) from None
-    return await _signed_in(request, _claim(caller), _safe(page))
+        caller = await identify(request.app.state.services, Claim(tokens.hashed(token.strip()), None, ""))
+    except HTTPException:
+        raise HTTPException(403, "That token is not known, or has been revoked.") from None
+    if caller.token and (why := roles.refusal(caller.token.role, "GET /")):
+        raise HTTPException(403, why)
+    return await _signed_in(request, caller, _safe(page), "a token")
 
 
-async def _signed_in(request: Request, claim: Claim, page: str) -> Response:
+async def _signed_in(request: Request, caller: Caller, page: str, means: str) -> Response:
+    await audit.note(caller, "signed_in", f"signed in to the dashboard with {means}")
     response = pages.done(request, page)
     response.set_cookie(
         pages.cookie_name(request),
-        await sign_ins.add(request.app.state.services.pool, "cookie", claim),
+        await sign_ins.add(caller.pool, "cookie", _claim(caller)),
         max_age=int(sign_ins.LIFE["cookie"].total_seconds()),
         secure=request.url.scheme == "https",
         httponly=True,
@@ -76,14 +82,15 @@ async def _signed_in(request: Request, claim: Claim, page: str) -> Response:
     return response
 
 
-@router.post("/logout", include_in_schema=False, dependencies=[Depends(pages.signed_in)])
+@router.post("/logout", include_in_schema=False)
 async def sign_out(request: Request, caller: Called) -> Response:
     await sign_ins.take(caller.pool, "cookie", request.cookies.get(pages.cookie_name(request), ""))
+    await audit.note(caller, "signed_out", "signed out of the dashboard")
     response = pages.done(request, "/login", "You are signed out.")
     response.delete_cookie(pages.cookie_name(request))
     return response
 
 
-@router.get("/", include_in_schema=False, dependencies=[Depends(pages.signed_in)])
+@router.get("/", include_in_schema=False)
 async def start(caller: Called) -> Response:
     return RedirectResponse(pages.base(caller), 303)
