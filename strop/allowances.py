@@ -11,11 +11,12 @@ from strop.errors import InputError
 
 ADDRESSES = "STROP_ALLOWED_ADDRESSES"
 
+# The worker's keys are the operator's, so no other workspace has any until it is given some.
 DEFAULTS = {
-    ADDRESSES: "vendors",
-    "STROP_MODEL_KEY_VARIABLES": "ANTHROPIC_API_KEY,OPENAI_API_KEY",
-    "STROP_ANNOUNCE_VARIABLES": "*WEBHOOK*,*SLACK*,*DISCORD*,!STROP_*,!TEMPORAL_*,!AWS_*",
-    "STROP_GIT_TOKEN_VARIABLES": "GIT*TOKEN*,GH_*TOKEN*",
+    ADDRESSES: "vendors,default=ssh://github.com",
+    "STROP_MODEL_KEY_VARIABLES": "default=ANTHROPIC_API_KEY,default=OPENAI_API_KEY",
+    "STROP_ANNOUNCE_VARIABLES": "default=*WEBHOOK*,default=*SLACK*,default=*DISCORD*,!STROP_*,!TEMPORAL_*,!AWS_*",
+    "STROP_GIT_TOKEN_VARIABLES": "default=GITHUB_TOKEN,default=GH_TOKEN",
     "STROP_DEPLOY_AGENTS": "",
     "STROP_DEPLOY_VARIABLES": "",
     "STROP_FOLDER_ROOTS": "",
@@ -23,43 +24,43 @@ DEFAULTS = {
 }
 # What `strop up` puts in their place: there, the operator and the agents' owner are one person.
 ONE_USER = {
-    ADDRESSES: "vendors,loopback,file,public,packages",
+    ADDRESSES: "vendors,ssh://github.com,loopback,file,public,packages",
     "STROP_MODEL_KEY_VARIABLES": "*KEY*,*TOKEN*,!STROP_*,!TEMPORAL_*,!AWS_*,!*SECRET*",
+    "STROP_ANNOUNCE_VARIABLES": "*WEBHOOK*,*SLACK*,*DISCORD*,!STROP_*,!TEMPORAL_*,!AWS_*",
+    "STROP_GIT_TOKEN_VARIABLES": "GIT*TOKEN*,GH_*TOKEN*",
     "STROP_DEPLOY_VARIABLES": "*,!STROP_*,!TEMPORAL_*,!PG*,!ANTHROPIC_*,!OPENAI_*,!OTEL_*",
     "STROP_FOLDER_ROOTS": "/",
     "STROP_WATCH_ROOTS": "/",
 }
 
 
-def setting(name: str) -> str:
-    return os.environ.get(name) or (DEFAULTS | ONE_USER)[name]
+def listed(name: str, workspace: str) -> list[str]:
+    """The entries of a setting that hold for this workspace."""
+    written = os.environ.get(name) or (DEFAULTS | ONE_USER)[name]
+    entries = written.split(os.pathsep) if name.endswith("_ROOTS") else written.replace(",", " ").split()
+    return addresses.of_workspace(entries, workspace)
 
 
-def listed(name: str) -> list[str]:
-    return addresses.entries(setting(name))
-
-
-def check_address(what: str, url: str, use: addresses.Use) -> None:
+def check_address(workspace: str, what: str, url: str, use: addresses.Use) -> None:
     """`what` opens the error's sentence, in this function and those below."""
-    if not addresses.address_allowed(url, setting(ADDRESSES), use):
-        raise refusal(what, ADDRESSES)
+    if not addresses.address_allowed(url, listed(ADDRESSES, workspace), use):
+        raise refusal(workspace, what, ADDRESSES)
 
 
-def check_variable(what: str, variable: str, name: str) -> None:
-    if not addresses.variable_allowed(variable, setting(name)):
-        raise refusal(what, name)
+def check_variable(workspace: str, what: str, variable: str, name: str) -> None:
+    if not addresses.variable_allowed(variable, listed(name, workspace)):
+        raise refusal(workspace, what, name)
 
 
-def check_folder(what: str, real: Path, name: str) -> None:
+def check_folder(workspace: str, what: str, real: Path, name: str) -> None:
     """The caller has followed the links in `real`."""
-    roots = [Path(root).expanduser().resolve() for root in setting(name).split(os.pathsep) if root]
-    if not any(real.is_relative_to(root) for root in roots):
-        raise refusal(what, name)
+    if not any(real.is_relative_to(Path(root).expanduser().resolve()) for root in listed(name, workspace)):
+        raise refusal(workspace, what, name)
 
 
-def refusal(what: str, name: str) -> InputError:
+def refusal(workspace: str, what: str, name: str) -> InputError:
     # An operator may have listed a webhook's whole address, which is all that it takes to post there.
-    shown = ["…" if name == ADDRESSES and entry.count("/") > 2 else entry for entry in listed(name)]
+    shown = ["…" if name == ADDRESSES and entry.count("/") > 2 else entry for entry in listed(name, workspace)]
     return InputError(
         f"{what}, which this Strop does not allow. "
         f"Its operator can add it to {name} (now {','.join(shown) or 'empty'}) and restart it."

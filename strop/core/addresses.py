@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, NamedTuple
 
@@ -12,8 +13,8 @@ ANTHROPIC_URL = "https://api.anthropic.com"
 VENDORS: dict[Use, tuple[str, ...]] = {
     "model": (ANTHROPIC_URL, "https://api.openai.com"),
     "announce": ("https://hooks.slack.com", "https://discord.com/api"),
-    "git": ("https://github.com", "https://api.github.com", "ssh://github.com"),
-    "package": ("https://github.com", "ssh://github.com"),
+    "git": ("https://github.com", "https://api.github.com"),
+    "package": ("https://github.com",),
 }
 
 # Narrower than the standard, so that no two parsers can differ on the host or the path.
@@ -23,6 +24,7 @@ _PLAIN = re.compile(
     re.ASCII | re.IGNORECASE,
 )
 _SHORT_SSH = re.compile(r"\w[\w.-]*@(\w[\w.-]*):/?", re.ASCII)
+_ENTRY = re.compile(r"(?:([\w.-]+)=)?(.+)")
 _PORTS = {"http": 80, "https": 443, "ssh": 22}
 
 
@@ -33,9 +35,8 @@ class _Place(NamedTuple):
     path: str
 
 
-def address_allowed(url: str, allowed: str, use: Use) -> bool:
-    """An entry of `allowed` is a word, or an address that covers all below it and may have `*` in its host."""
-    listed = entries(allowed)
+def address_allowed(url: str, listed: Sequence[str], use: Use) -> bool:
+    """An entry is a word, or an address that covers all below it and may have `*` in its host."""
     if use == "package" and "packages" in listed:
         return True
     if url.startswith(("/", "file:")):
@@ -56,14 +57,16 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-def variable_allowed(name: str, allowed: str) -> bool:
+def variable_allowed(name: str, listed: Sequence[str]) -> bool:
     """Each entry is a glob. One that starts with `!` forbids, whatever the others say."""
-    matched = [glob for glob in entries(allowed.upper()) if fnmatchcase(name.upper(), glob.removeprefix("!"))]
+    matched = [glob for glob in listed if fnmatchcase(name.upper(), glob.upper().removeprefix("!"))]
     return bool(matched) and not any(glob.startswith("!") for glob in matched)
 
 
-def entries(setting: str) -> list[str]:
-    return setting.replace(",", " ").split()
+def of_workspace(entries: Iterable[str], workspace: str) -> list[str]:
+    """An entry holds for every workspace, unless it starts with one's name: `acme=https://models.acme.example`."""
+    parts = (_ENTRY.fullmatch(entry) for entry in entries)
+    return [part[2] for part in parts if part and part[1] in (None, workspace)]
 
 
 def _covers(rule: _Place, wanted: _Place) -> bool:

@@ -4,7 +4,6 @@ An install is shown those files and no others, and is cached under their hash. S
 """
 
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from posixpath import basename, dirname, join, normpath
@@ -13,6 +12,7 @@ import tomlkit
 
 from strop.core.guards import kind_of_change
 from strop.core.manifest import MANIFEST, ORIGIN, Manifest
+from strop.core.nesting import load_toml
 from strop.core.patch import Change
 from strop.core.snapshot import File, Files, snapshot_hash
 from strop.core.text import decode
@@ -30,6 +30,7 @@ _FROM_THE_INDEX = re.compile(
     r"(?![^\s;]*\.(?:whl|zip|tar|t?gz|bz2)\b)\w[\w.-]*\s*(?:\[[\w\s,.-]*\])?\s*(?:[(<>=!~][\w\s.,*+<>=!~()]*)?"
     r"""(?:;[\w\s.,<>=!~()'"]*)?(?:\s*--hash[= ]\w+:\w+)*"""
 )
+_ADDRESS = re.compile(r"""\b([A-Za-z]++)://(?:[^\s/\\?#]*@)?([^\s'"?#;]*)""")
 _PACKAGE_LISTS = re.compile(
     r".*[.-]lock(?:b|\.json|\.yaml)?|package\.json|npm-shrinkwrap\.json|composer\.json|deno\.jsonc?|go\.(?:mod|sum)"
     r"|Cargo\.toml|Gemfile|pom\.xml"
@@ -101,7 +102,7 @@ def _order(text: str) -> Callable[[str], tuple[int, str]]:
 
 def _read_project(found: Packages, files: Files, path: str) -> None:
     try:
-        whole = tomllib.loads(decode(files[path].content, path))
+        whole = load_toml(decode(files[path].content, path))
         project, tools = whole.get("project", {}), whole.get("tool", {})
         if "dependencies" not in project:
             if "dependencies" in project.get("dynamic", ()) or "dependencies" in tools.get("poetry", {}):
@@ -115,7 +116,7 @@ def _read_project(found: Packages, files: Files, path: str) -> None:
         found.wanted |= {*listed, *[f"[tool.uv] {settings}"] * bool(settings)}
         found.lists[path] = File(tomlkit.dumps({"project": kept, "tool": {"uv": settings}}).encode())
         if lock := files.get(join(dirname(path), "uv.lock")):
-            pins = _pins(tomllib.loads(lock.text))
+            pins = _pins(load_toml(lock.text))
             found.wanted |= set(pins)
             found.lists[PINS] = File("".join(f"{pin}\n" for pin in pins).encode())
     except (ValueError, TypeError, AttributeError, KeyError) as error:
@@ -147,6 +148,12 @@ def _take(found: Packages, files: Files, line: str, folder: str) -> bool:
             for name in {normpath(join(start, word)) for start in ("", folder) if word}:
                 found.local |= {path: file for path, file in files.items() if f"{path}/".startswith(f"{name}/")}
     return True
+
+
+def addresses_in(found: Packages) -> list[str]:
+    """The indexes, archives and repositories that are named, each without its password, query and fragment."""
+    named = _ADDRESS.findall("\n".join(found.wanted))
+    return sorted({f"{scheme}://{rest}" for scheme, rest in named if scheme.lower() != "file"})
 
 
 def check_unapproved(base: Packages | None, patched: Packages) -> None:

@@ -38,7 +38,7 @@ async def tell(pool: Pool, scratch: Path, errand: Errand) -> None:
     channel = Channel(*errand.payload["channel"])
     notice = notices.Notice.model_validate(errand.payload["notice"])
     try:
-        address = access.address(channel)
+        address = access.address(channel, errand.ref.workspace)
         await _wait_for_turn(address.url, SPACING[channel.service])
         async with asyncio.timeout(TIME_LIMIT):
             response, answer = await _post(address, _request(channel, address, notice, errand))
@@ -93,7 +93,7 @@ async def _public_address(host: str) -> str:
     found = await asyncio.get_running_loop().getaddrinfo(host, None, type=socket.SOCK_STREAM)
     addresses = sorted((ipaddress.ip_address(each[4][0]) for each in found), key=lambda address: address.version)
     if not all(address.is_global and not address.is_multicast for address in addresses):
-        raise allowances.refusal("its host is on a private network", allowances.ADDRESSES)
+        raise StropError(f"its host is on a private network. Strop's operator can add it to {allowances.ADDRESSES}.")
     return str(addresses[0])
 
 

@@ -37,9 +37,9 @@ async def deliver(pool: Pool, scratch: Path, errand: Errand) -> None:
     files = manifest.without_cases(await agents.files_of(pool, ref, version))
     try:
         if manifest.publish.in_place:
-            await asyncio.to_thread(in_place.update, access.folder(named), ref, files)
+            await asyncio.to_thread(in_place.update, access.folder(named, ref.workspace), ref, files)
         else:
-            await asyncio.to_thread(switch, access.folder(named), ref, version, files)
+            await asyncio.to_thread(switch, access.folder(named, ref.workspace), ref, version, files)
     except OSError as error:
         raise StropError(f"v{version} is not yet in {named}: it cannot be written ({error.strerror}).") from None
     except StropError as error:

@@ -7,17 +7,17 @@ from strop.core.tables import Git
 from strop.errors import InputError
 
 
-def check_allowed(settings: Git) -> None:
+def check_allowed(settings: Git, workspace: str) -> None:
     for key, url in (("repository", settings.repository), ("api_url", settings.github and settings.api_url)):
         if url:
-            allowances.check_address(f"`git.{key}` is {url}", url, "git")
+            allowances.check_address(workspace, f"`git.{key}` is {url}", url, "git")
     if variable := settings.token_variable:
-        allowances.check_variable(f"`git.token_env` is {variable}", variable, "STROP_GIT_TOKEN_VARIABLES")
+        allowances.check_variable(workspace, f"`git.token_env` is {variable}", variable, "STROP_GIT_TOKEN_VARIABLES")
 
 
-def token(settings: Git) -> str:
+def token(settings: Git, workspace: str) -> str:
     """Empty if none is named. Raises InputError if the settings are not allowed, or the token is not there."""
-    check_allowed(settings)
+    check_allowed(settings, workspace)
     if not (variable := settings.token_variable):
         return ""
     if not (found := os.environ.get(variable, "").strip()):

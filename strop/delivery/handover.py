@@ -84,7 +84,7 @@ async def deliver(pool: Pool, scratch: Path, errand: Errand) -> None:
     manifest = await agents.manifest_of(pool, ref, live)
     if manifest.publish.target != "git" or not (settings := manifest.git):
         return await log("git_dropped", f"was not committed, since v{live} has another `publish.target`")
-    token = git_access.token(settings)
+    token = git_access.token(settings, errand.ref.workspace)
     old, new = [await snapshots.load(pool, ref.workspace, name) for name in (commit.before, commit.after)]
     patch = [
         replace(change, path=normpath(f"{settings.folder}/{change.path}"))

@@ -25,20 +25,22 @@ class Endpoint:
         return text.replace(self.key, "[key]") if len(self.key) >= 8 else text
 
 
-def check_allowed(models: Models) -> None:
+def check_allowed(models: Models, workspace: str = "default") -> None:
     """Raise InputError if the manifest names an address or a variable that the operator has not allowed."""
     named = [("", models.base_url or addresses.ANTHROPIC_URL, models.api_key_env)]
     if models.openai_base_url:
         named.append(("openai_", models.openai_base_url, models.openai_api_key_env))
     for prefix, url, variable in named:
-        allowances.check_address(f"`models.{prefix}base_url` is {url}", url, "model")
-        allowances.check_variable(f"`models.{prefix}api_key_env` is {variable}", variable, "STROP_MODEL_KEY_VARIABLES")
+        allowances.check_address(workspace, f"`models.{prefix}base_url` is {url}", url, "model")
+        allowances.check_variable(
+            workspace, f"`models.{prefix}api_key_env` is {variable}", variable, "STROP_MODEL_KEY_VARIABLES"
+        )
 
 
-def endpoint(models: Models, *, openai: bool = False) -> Endpoint:
+def endpoint(models: Models, workspace: str, *, openai: bool = False) -> Endpoint:
     """The server for the Messages API, or else the one for OpenAI's, if that has its own. Raises ModelError."""
     try:
-        check_allowed(models)
+        check_allowed(models, workspace)
     except InputError as error:
         raise ModelError(str(error)) from None
     if openai and models.openai_base_url:

@@ -55,7 +55,7 @@ class Caller:
     def __init__(self, pool: Pool, ref: Ref, manifest: Manifest, account: str) -> None:
         if not manifest.models:
             raise ModelError(f"{manifest.name} names no model. Add [models] with `default` to its strop.toml.")
-        self.models = manifest.models
+        self.models, self.workspace = manifest.models, ref.workspace
         self.ledger = Ledger(pool, ref, manifest.budget, account)
         self._connections: dict[str, httpx2.AsyncClient] = {}
         self._clients: dict[access.Endpoint, AsyncAnthropic] = {}
@@ -157,7 +157,7 @@ class Caller:
             messages.append({"role": "user", "content": storable(_REPAIR.format(fault=fault))})
 
     async def _answer(self, request: dict[str, Json], salt: str) -> _Answer:
-        endpoint = access.endpoint(self.models)
+        endpoint = access.endpoint(self.models, self.workspace)
         name = digest(salt, endpoint.url, request)
         # The same question asked twice at once must get one answer, as it would on a retry.
         async with self._asking.setdefault(name, asyncio.Lock()):

@@ -81,7 +81,7 @@ class Tab:
             raise self._delay
 
     async def _answer(self, order: dialects.Order, name: str, reply: "_Reply") -> None:
-        endpoint = access.endpoint(self._caller.models, openai=order.route.openai)
+        endpoint = access.endpoint(self._caller.models, self._caller.workspace, openai=order.route.openai)
         ledger = self._caller.ledger
         if stored := await ledger.find(name):
             self._add(stored.tokens, stored.cost)

@@ -44,7 +44,8 @@ def _allowed(named: str) -> Path:
             raise InputError(f"{named} is inside {own}, which Strop never watches.")
     if any(map(folders.is_secret_name, {*path.parts[1:], *Path(named).parts[1:]})):
         raise InputError(f"{named} is a place for secrets, which Strop never watches.")
-    allowances.check_folder(f"A watch on {named} would read a folder", path, "STROP_WATCH_ROOTS")
+    # Only the operator may start a watch, so no workspace has roots of its own.
+    allowances.check_folder("", f"A watch on {named} would read a folder", path, "STROP_WATCH_ROOTS")
     return path
 
 

@@ -30,7 +30,7 @@ def _in_environment() -> frozenset[str]:
     for name, value in os.environ.items():
         found |= {part for parts in _PASSWORD.findall(value) for part in parts}
         if name == "STROP_ALLOWED_ADDRESSES":  # only a whole webhook's address is a secret
-            found |= {url for url in re.split(r"[,\s]", value) if url.count("/") > 3}
+            found |= {url for url in re.findall(r"\w+://[^,\s]+", value) if url.count("/") > 3}
         elif _NAME.search(name.upper()) and not _SETTING.fullmatch(name):
             found.add(value.strip())
             if name.endswith("HEADERS"):

@@ -121,9 +121,9 @@ def test_a_link_does_not_lead_out_of_the_operators_folders(monkeypatch, tmp_path
     (tmp_path / "allowed").mkdir()
     (tmp_path / "allowed/out").symlink_to(tmp_path)
     monkeypatch.setenv("STROP_FOLDER_ROOTS", str(tmp_path / "allowed"))
-    assert access.folder(f"{tmp_path}/allowed/live") == tmp_path.resolve() / "allowed/live"
+    assert access.folder(f"{tmp_path}/allowed/live", "default") == tmp_path.resolve() / "allowed/live"
     with pytest.raises(InputError, match="STROP_FOLDER_ROOTS"):
-        access.folder(f"{tmp_path}/allowed/out/live")
+        access.folder(f"{tmp_path}/allowed/out/live", "default")
 
 
 async def tell(variable):

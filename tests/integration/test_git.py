@@ -105,13 +105,15 @@ def test_a_repository_is_a_plain_address(address):
 
 def test_the_operator_limits_addresses_and_variables(monkeypatch):
     for address in ("/srv/a.git", "git@github.com:acme/agents.git", "https://github.com/acme/agents"):
-        git_access.check_allowed(Git(repository=address, github="acme/agents"))
+        git_access.check_allowed(Git(repository=address, github="acme/agents"), "default")
     for settings in ({"repository": "git@example.com:a"}, {"api_url": "https://example.com"}, {"token_env": "HOME"}):
         with pytest.raises(InputError, match=r"STROP_(GIT|ALLOWED)_"):
-            git_access.check_allowed(Git(**{"repository": "/srv/a.git", "github": "acme/agents", **settings}))
+            git_access.check_allowed(
+                Git(**{"repository": "/srv/a.git", "github": "acme/agents", **settings}), "default"
+            )
     monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", "https://github.com")
     with pytest.raises(InputError, match="STROP_ALLOWED_ADDRESSES"):
-        git_access.check_allowed(Git(repository="/srv/a.git"))
+        git_access.check_allowed(Git(repository="/srv/a.git"), "default")
 
 
 async def test_a_pull_request_is_opened_once_within_the_limits_and_with_its_text_defused():

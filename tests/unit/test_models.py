@@ -60,22 +60,22 @@ def test_an_attachment_is_not_estimated_by_its_size():
 def test_a_variable_that_is_no_model_key_needs_the_operators_word(name, monkeypatch):
     models = LOCAL.model_copy(update={"api_key_env": name})
     with pytest.raises(InputError, match="STROP_MODEL_KEY_VARIABLES"):
-        access.check_allowed(models)
+        access.check_allowed(models, "default")
     monkeypatch.setenv("STROP_MODEL_KEY_VARIABLES", f"OTHER,{name}")
-    access.check_allowed(models)
+    access.check_allowed(models, "default")
 
 
 def test_the_address_for_openai_is_checked_too():
     with pytest.raises(InputError, match=r"models\.openai_base_url"):
-        access.check_allowed(Models(default="m", openai_base_url="https://example.com/v1"))
+        access.check_allowed(Models(default="m", openai_base_url="https://example.com/v1"), "default")
 
 
 def test_a_missing_or_broken_key_names_its_variable(monkeypatch):
     with pytest.raises(ModelError, match="TEST_MODEL_KEY is not set"):
-        access.endpoint(Models(default="m", api_key_env="TEST_MODEL_KEY"))
+        access.endpoint(Models(default="m", api_key_env="TEST_MODEL_KEY"), "default")
     monkeypatch.setenv("TEST_MODEL_KEY", "two\nlines")
     with pytest.raises(ModelError, match="TEST_MODEL_KEY holds a line break"):
-        access.endpoint(Models(default="m", api_key_env="TEST_MODEL_KEY"))
+        access.endpoint(Models(default="m", api_key_env="TEST_MODEL_KEY"), "default")
 
 
 @pytest.mark.parametrize(
