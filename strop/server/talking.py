@@ -1,6 +1,7 @@
 """Routes for telling an agent something in plain words, and for its introspection and lessons."""
 
 import uuid
+from datetime import UTC, datetime
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query
@@ -23,6 +24,9 @@ from strop.store.workings import Workings
 router = APIRouter(prefix="/v1/agents/{agent}")
 
 TalkId = Annotated[str, Field(pattern="^[0-9a-f]{12}$")]
+Before = Annotated[
+    AwareDatetime | None, Query(ge=datetime(1970, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+]
 
 
 class Words(BaseModel):
@@ -129,7 +133,7 @@ async def introspection(about: About) -> dict[str, Json]:
 
 @router.get("/lessons")
 async def lessons(
-    about: About, before: AwareDatetime | None = None, limit: Annotated[int, Query(ge=1, le=1_000)] = 100
+    about: About, before: Before = None, limit: Annotated[int, Query(ge=1, le=1_000)] = 100
 ) -> list[dict[str, Json]]:
     """What dropped proposals and reverts taught, newest first. For older ones, send the last `at` as `before`."""
     return await journal.dated_lessons(about.pool, about.ref, before=before, limit=limit)

@@ -97,6 +97,30 @@ def test_a_waiting_proposal_comes_first_and_an_unknown_price_is_not_nought(page,
     assert idle.cycle(1)["trigger"].startswith("asked for by")
 
 
+def test_a_bad_address_names_its_fault_and_leads_back(page, register):
+    home = f"/w/default/{register().name}"
+    for path, status, back in (
+        (f"{home}/cycles/9", 404, home),
+        (f"{home}/lessons?before=0001-01-01T00:00:00%2B23:00", 422, home),
+        ("/w/elsewhere/nobody", 404, "/w/elsewhere"),
+    ):
+        assert page.goto(path).status == status
+        expect(page.locator(".empty a")).to_have_attribute("href", back)
+
+
+def test_a_refused_action_does_not_freeze_the_page(page, register):
+    agent = register()
+    agent.ask("pause")
+    page.clock.install()
+    page.goto(f"/w/default/{agent.name}")
+    page.route("**/resume", lambda route: route.abort())
+    page.get_by_role("button", name="Resume").click()
+    expect(page.get_by_role("alert")).to_contain_text("Strop does not answer")
+    agent.ask("resume")
+    page.clock.fast_forward(9_000)
+    expect(page.get_by_role("button", name="Pause")).to_be_visible()
+
+
 def test_an_empty_workspace_says_what_to_do(page):
     page.goto(f"/w/empty-{uuid.uuid4().hex[:8]}")
     expect(page.locator(".empty")).to_contain_text("strop register my-agent")

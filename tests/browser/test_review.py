@@ -53,9 +53,10 @@ def test_an_owner_reads_a_cycle_approves_it_and_undoes_it(page, register):
     expect(page.locator("ins")).to_have_text("refunds")
     assert agent.status()["live_version"] == 2
 
-    page.get_by_text("Roll back…").click()
-    page.get_by_label("Why?").fill(MARKUP)
+    page.get_by_text("Roll back v2").click()
+    page.get_by_label("Reason").fill(MARKUP)
     page.get_by_role("button", name="Roll back to v1").click()
+    page.get_by_role("link", name="v2").first.click()
     expect(page.locator(".ending")).to_contain_text(MARKUP)
     assert agent.status()["live_version"] == 1
     audit(page)

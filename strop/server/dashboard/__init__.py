@@ -1,11 +1,13 @@
 """The dashboard: pages rendered on the server, which ask the API's own functions and so keep its rules."""
 
+from itertools import takewhile
 from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
+from strop.core.fields import NAME
 from strop.server.dashboard import agents, cycles, knowledge, measures, pages, records, review, signing_in, versions
 
 
@@ -23,4 +25,8 @@ def error_page(request: Request, status: int, message: str) -> Response:
     if status == 401 and request.method == "GET":
         here = request.url.path + (f"?{request.url.query}" if request.url.query else "")
         return RedirectResponse(pages.link("/login", page=here), 303)
-    return pages.render(request, "error.html", None, status_code=status, status=status, message=message)
+    place = [request.path_params.get(name, "") for name in ("workspace", "agent")]
+    names = list(takewhile(NAME.fullmatch, place))
+    if request.url.path == "/".join(["/w", *names]):  # the way back must not lead here again
+        names = names[:-1]
+    return pages.render(request, "error.html", None, status_code=status, status=status, message=message, names=names)

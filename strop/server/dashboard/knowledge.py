@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import Form, Query, Request
 from fastapi.responses import Response
-from pydantic import AwareDatetime
 
 from strop.core import signs, telling
 from strop.core.feedback import parse
@@ -36,7 +35,7 @@ async def skills(request: Request, about: About, path: str = "") -> Response:
 
 
 @router.get("/{agent}/lessons")
-async def lessons(request: Request, about: About, before: AwareDatetime | None = None) -> Response:
+async def lessons(request: Request, about: About, before: talking.Before = None) -> Response:
     found = await talking.lessons(about, before, PAGE + 1)
     older = len(found) > PAGE and pages.link(request.url.path, before=found[PAGE - 1]["at"].isoformat())
     newest = before and request.url.path

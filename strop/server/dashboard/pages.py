@@ -107,8 +107,8 @@ def ago(time: datetime) -> str:
     seconds = (datetime.now(UTC) - time).total_seconds()
     for unit, length in _UNITS:
         if abs(seconds) >= length:
-            span = counted(int(abs(seconds) // length), unit)
-            return f"{span} ago" if seconds > 0 else f"in {span}"
+            count = abs(seconds) / length
+            return f"{counted(int(count), unit)} ago" if seconds > 0 else f"in {counted(round(count), unit)}"
     return "just now" if seconds > -1 else "in under a minute"
 
 
@@ -125,6 +125,7 @@ templates.filters |= {
     "ago": ago,
     "clip": clip,
     "counted": counted,
+    "dollars": lambda cost: "under $0.01" if 0 < cost < 0.005 else f"${cost:,.2f}",
     "text": as_text,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,

@@ -10,7 +10,7 @@ from fastapi.responses import Response
 from strop.core import conversations
 from strop.core.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter
 from strop.core.corrections import Change
-from strop.core.feedback import RunId, parse
+from strop.core.feedback import PASS_MARK, RunId, parse
 from strop.core.values import Json, clip, digest
 from strop.errors import InputError
 from strop.server import browsing, intake
@@ -35,6 +35,12 @@ def _pretty(value: Json, most: int = LONGEST_SHOWN) -> str:
         return clip(value, most)
     short = json.dumps(value, ensure_ascii=False)
     return short if len(short) <= 80 else clip(json.dumps(value, ensure_ascii=False, indent=2), most)
+
+
+def _took(seconds: float) -> str:
+    if seconds < 0.001:
+        return "<1 ms"
+    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.4g} s"
 
 
 def _editable(value: Json) -> tuple[str, bool] | None:
@@ -162,5 +168,6 @@ async def retire(request: Request, about: About, name: RunId, retired: Ticked) -
     return pages.done(request, f"{pages.base(about)}/cases/{name}", message)
 
 
-pages.templates.filters |= {"pretty": _pretty, "spoken": conversations.said, "shell": shlex.quote}
+pages.templates.filters |= {"pretty": _pretty, "took": _took, "spoken": conversations.said, "shell": shlex.quote}
 pages.templates.tests["transcript"] = conversations.is_transcript
+pages.templates.globals["pass_mark"] = PASS_MARK

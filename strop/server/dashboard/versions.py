@@ -1,12 +1,9 @@
 """An agent's versions, and each one's report, diff and way back."""
 
-from typing import Annotated
-
-from fastapi import Form, Path, Request
+from fastapi import Request
 from fastapi.responses import Response
 
-from strop.core.values import storable
-from strop.server import control, reading, story
+from strop.server import reading, story
 from strop.server.context import About
 from strop.server.dashboard import pages
 from strop.store import agents
@@ -40,14 +37,3 @@ async def version(request: Request, about: About, number: int) -> Response:
         reasons=await story.reasons(about, row["cycle"]) if patch and not patch.sent else {},
         trial=await story.trial(about, row["cycle"], told=told) if patch else None,
     )
-
-
-@router.post("/{agent}/versions/{number}/rollback")
-async def roll_back(
-    request: Request,
-    about: About,
-    number: Annotated[int, Path(ge=1, lt=2**31)],
-    reason: Annotated[str, Form(max_length=1_000)] = "",
-) -> Response:
-    answer = await control.ask(about, "rollback", control.Ask(version=number, reason=storable(reason) or None))
-    return pages.done(request, f"{pages.base(about)}/versions/{number}", f"v{answer.live_version} is live again.")

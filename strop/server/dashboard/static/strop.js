@@ -1,6 +1,7 @@
 // Pages work without this. It adds live updates, and sends forms so that an error loses nothing typed.
 
 const BETWEEN_REFRESHES = 1500;
+const TIME_TO_READ = 8000; // for so long, an error holds back the updates of the region that it is in
 const shown = new Map(); // each live region's id, and what the server last sent for it
 
 const liveRegions = (page) => [...page.querySelectorAll("[id][data-live]")];
@@ -9,7 +10,8 @@ function inUse(region) {
   const selection = getSelection();
   const typed = (field) => field.type !== "hidden" && field.value !== field.defaultValue;
   return (
-    region.querySelector("form[aria-busy], form [role=alert], details[open] form") ||
+    region.querySelector("form[aria-busy], form [role=alert]:not([data-read]), details[open] form") ||
+    region.querySelector(".records a:hover") || // a row must not move from under a click
     [...region.querySelectorAll("input:not([type=checkbox], [type=radio]), textarea")].some(typed) ||
     (region.contains(document.activeElement) && document.activeElement.matches("input, textarea, select")) ||
     (!selection.isCollapsed && selection.containsNode(region, true))
@@ -65,22 +67,30 @@ async function send(form, button) {
   return reply.json();
 }
 
-// A form whose reply is a page, and not `done`, opts out with `data-plain`.
+function notice(error) {
+  const element = (tag, fields) => Object.assign(document.createElement(tag), fields);
+  const said = element("p", { className: "notice bad", role: "alert" });
+  const pieces = error.split(/`([^`]+)`/);
+  said.append(...pieces.map((text, place) => (place % 2 ? element("code", { textContent: text }) : text)));
+  setTimeout(() => said.toggleAttribute("data-read"), TIME_TO_READ);
+  return said;
+}
+
 document.addEventListener("submit", async (event) => {
   const form = event.target;
-  if (form.getAttribute("method") !== "post" || "plain" in form.dataset) return;
+  if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
   if (form.hasAttribute("aria-busy")) return;
   form.setAttribute("aria-busy", "true");
   form.querySelector("[role=alert]")?.remove();
-  const { go, error } = await send(form, event.submitter).catch(() => ({ error: "Strop does not answer. Try again." }));
+  const { go, error = "Strop does not answer. Try again." } = await send(form, event.submitter).catch(() => ({}));
   if (go) {
     const samePage = go.split("#")[0] === location.pathname + location.search;
     if (samePage) form.reset();
     return samePage ? location.reload() : location.assign(go);
   }
   form.removeAttribute("aria-busy");
-  form.append(Object.assign(document.createElement("p"), { className: "notice bad", role: "alert", textContent: error }));
+  form.append(notice(error));
 });
 
 addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));
