@@ -27,6 +27,7 @@ _SECRETS = re.compile(
     r"|(?<![\w-])("
     r"(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|npm_|pypi-|whsec_|gsk_|xai-|AIza)"
     r"(?=[\w-]{0,80}[\dA-Z])[\w-]{16,}+"
+    r"|strop_(?=[\w-]{0,42}[A-Z])[\w-]{43}_[\w.-]*\w"
     r"|A[KS]IA[A-Z0-9]{16}\b|SG\.[\w-]{16,}+\.[\w-]{16,}+|eyJ[\w-]{5,}+\.[\w-]{2,}+\.[\w-]*+)"
     r"|\b(?i:bearer)[ \t]{1,5}((?=[\w.~+/-]{0,40}\d|[\w.~+/-]{24})[\w.~+/-]{8,}+=*)"
     r"|\b(?i:authorization\W{1,5}(?:basic|token)) ([\w+/=-]{8,}+)"

@@ -10,7 +10,7 @@ from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from strop.core.fields import NAME, NAME_RULE
 from strop.core.messages import Ref
 from strop.core.values import clip
-from strop.errors import InputError, NotFoundError
+from strop.errors import InputError, NotFoundError, RefusedError
 from strop.server.changes import Changes
 from strop.server.conductor import Conductor
 from strop.server.rates import RateLimit
@@ -111,4 +111,11 @@ async def about_agent(caller: Called, agent: str) -> Subject:
     return Subject(**vars(caller), ref=ref, routing=await agents.standing(caller.pool, ref))
 
 
-About = Annotated[Subject, Depends(about_agent)]
+async def _unless_archived(request: Request, about: Annotated[Subject, Depends(about_agent)]) -> Subject:
+    """An archived agent can be read, and takes no more work."""
+    if about.routing.archived and request.method not in ("GET", "HEAD", "DELETE"):
+        raise RefusedError(f"{about.ref.agent} is archived. `strop unarchive {about.ref.agent}` brings it back.")
+    return about
+
+
+About = Annotated[Subject, Depends(_unless_archived)]

@@ -6,7 +6,8 @@ from typing import Literal
 from fastapi import APIRouter, HTTPException
 from pydantic import BaseModel, ConfigDict, Field
 
-from strop.core import examples, wire
+from strop import folders
+from strop.core import examples, keys, wire
 from strop.core import messages as m
 from strop.core.candidates import Sent
 from strop.core.feedback import Prose
@@ -23,6 +24,7 @@ from strop.server.context import About, Called, Caller, Subject
 from strop.store import agents, intake, snapshots
 from strop.store.database import transaction
 from strop.store.workings import Workings
+from strop.telemetry import secrets
 
 CASES_TO_CHECK = 20
 ANNOUNCEMENT_LOOKS = 100
@@ -80,8 +82,23 @@ class CheckReport(m.Checked):
     agent: str
 
 
+def _refuse_secrets(files: Files) -> None:
+    """The CLI leaves out files such as `.env`. Another client may not, and none looks inside the rest."""
+    held = secrets.held()
+    for path, file in files.items():
+        if any(map(folders.is_secret_name, path.split("/"))):
+            raise InputError(f"By its name, {path} holds secrets, and a version must hold none. Leave it out.")
+        if found := keys.pasted(file.content, held):
+            raise InputError(
+                f"{path}, line {found.line}, holds what looks like {found.what}, so nothing was stored. A version is "
+                "kept for good, and every client of the agent fetches it. Read the secret from a variable, or list "
+                f"the file in .gitignore. If it is no secret, put `{keys.HARMLESS}` on that line."
+            )
+
+
 def _validated(files: Files) -> Manifest:
     manifest = manifest_of(files)
+    _refuse_secrets(manifest.without_cases(files))
     if manifest.cases:
         read_suite(files[manifest.cases].content, manifest.cases)
     for path, file in manifest.without_cases(files).items():
@@ -202,7 +219,6 @@ async def ask(
 ) -> m.Answer:
     """Returns once all that follows from the request at once is done."""
     body = body or Ask()
-    request = _REQUESTS[action](
-        by=about.name, reason=clip(body.reason or "", 1_000), **body.model_dump(exclude={"reason"})
-    )
+    reason = clip(secrets.masked(body.reason or ""), 1_000)  # it goes into the history, the log and the announcements
+    request = _REQUESTS[action](by=about.name, reason=reason, **body.model_dump(exclude={"reason"}))
     return await about.conductor.ask(about.ref, request)

@@ -12,7 +12,6 @@ from strop.core import telling
 from strop.core.feedback import Prose
 from strop.core.introspection import Introspection
 from strop.core.manifest import manifest_of
-from strop.core.privacy import mask_secrets
 from strop.core.telling import Talk, Told, Turn
 from strop.core.values import Json, clip
 from strop.errors import InputError, NotFoundError, RefusedError
@@ -20,6 +19,7 @@ from strop.server import audit
 from strop.server.context import About, Subject
 from strop.store import agents, journal
 from strop.store.workings import Workings
+from strop.telemetry import secrets
 
 router = APIRouter(prefix="/v1/agents/{agent}")
 
@@ -57,7 +57,7 @@ async def tell(about: About, body: Words) -> Reply:
     talk, name = await _talk(about, body), uuid.uuid4().hex[-12:]
     workings = Workings.of_talk(about.pool, ref, name)
     await workings.put(talk)
-    said = clip(mask_secrets(talk.turns[-1].words), 300)
+    said = clip(secrets.masked(talk.turns[-1].words), 300)
     await audit.note(about, "told", f"told it{', as a dry run' if body.dry_run else ''}: {said}")
     if told := telling.without_a_model(manifest, files, talk):
         await workings.put(told)
@@ -81,7 +81,7 @@ async def apply(about: About, talk: TalkId) -> Reply:
     if not (told and told.snapshot):
         raise RefusedError("Those words led to no change, so there is none to make.")
     if reply.cycle is None:
-        said = clip(mask_secrets(" / ".join(turn.words for turn in turns)), 300)
+        said = clip(secrets.masked(" / ".join(turn.words for turn in turns)), 300)
         request = m.Improve(by=about.name, reason=said, snapshot=told.snapshot, told=talk)
         reply.cycle = (await about.conductor.ask(about.ref, request)).cycle
         await workings.put(reply)

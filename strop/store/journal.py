@@ -21,11 +21,12 @@ async def write(
     by: str = "strop",
     version: int | None = None,
     cycle: int | None = None,
-) -> None:
-    await db.execute(
+) -> bool:
+    """Whether the entry is new."""
+    new = await db.fetchval(
         """
         insert into log (workspace, agent, key, event, text, actor, version, cycle)
-        values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing
+        values ($1, $2, $3, $4, $5, $6, $7, $8) on conflict do nothing returning true
         """,
         *key(ref),
         f"{event}:{once}",
@@ -35,6 +36,7 @@ async def write(
         version,
         cycle,
     )
+    return bool(new)
 
 
 def _of(agent: str | None) -> str:

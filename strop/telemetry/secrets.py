@@ -38,8 +38,12 @@ def _in_environment() -> frozenset[str]:
     return frozenset(each for value in found for each in (value, unquote(value)) if len(each) >= SHORTEST)
 
 
+def held() -> frozenset[str]:
+    return _in_environment() | _told
+
+
 def masked(text: str) -> str:
-    for value in sorted(_in_environment() | _told, key=len, reverse=True):
+    for value in sorted(held(), key=len, reverse=True):
         text = text.replace(value, MASK)
     text = _KNOWN_SHAPES.sub(MASK, text)
     pieces, done = [], 0
