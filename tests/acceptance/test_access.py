@@ -203,6 +203,21 @@ def test_the_sdk_needs_only_a_token_and_keeps_workspaces_apart_on_disk(teams, st
         assert side.api.run(side.name, "from-the-sdk")["version"] == version
 
 
+def test_traces_from_a_token_for_one_agent_reach_no_other(http, register, api):
+    own, other = register(), register()
+    token = api.issue_token(own.name, name="an exporter", role="report")["token"]
+
+    def span(agent):
+        attributes = {"strop.agent": agent.name, "gen_ai.operation.name": "invoke_agent"}
+        listed = [{"key": key, "value": {"stringValue": value}} for key, value in attributes.items()]
+        return {"traceId": uuid.uuid4().hex, "spanId": "ab" * 8, "name": "invoke_agent", "attributes": listed}
+
+    body = {"resourceSpans": [{"scopeSpans": [{"spans": [span(own), span(other)]}]}]}
+    reply = http.post("/v1/traces", json=body, headers={"Authorization": f"Bearer {token}"})
+    assert reply.json()["partialSuccess"]["rejectedSpans"] == "1"
+    assert [len(api.runs(agent.name)["items"]) for agent in (own, other)] == [1, 0]
+
+
 def test_the_audit_log_names_the_tokens_holder_whatever_it_claims(http, teams, stack, tmp_path):
     api, name = teams.twin.api, teams.twin.name
     api.cap_workspace(None)

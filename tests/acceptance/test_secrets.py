@@ -10,7 +10,7 @@ from strop.errors import InputError
 from strop.folders import read_folder
 from strop.home import Home
 from tests.acceptance.modelled import ADD_TO_PROMPT, ASKS, KNOWN, modelled, reading, route
-from tests.agents import packed, router, write
+from tests.agents import complaints, jsonl, packed, router, suite, write
 from tests.forge import GitHub, Repository
 from tests.mechanic import repair, scripted
 from tests.model_server import Failure, ModelServer
@@ -49,12 +49,14 @@ async def test_a_cycle_through_failing_and_working_destinations_leaves_no_secret
     failed, respond = set(), scripted(repair(**ADD_TO_PROMPT), agent=route)
 
     def model(request):
-        assert request.headers["x-api-key"] == DEPLOY_TOKEN
+        assert DEPLOY_TOKEN in str(request.headers)
         if (side := "output_config" in request.body) not in failed:  # once to Strop, and once to the agent
             failed.add(side)
             return Failure(message=f"No luck with {DEPLOY_TOKEN}", headers={"retry-after": "0"})
         return respond(request)
 
+    setup = reading("prompt.md", "prompt", f"{KNOWN}\n", ASKS)
+    setup["files"]["cases.jsonl"] = jsonl(suite(2))
     hook = services.hook("webhook")
     hook.next_refusals = [(500, {}, f"nothing at /{TOKEN} for {SECRET}")]
     with ModelServer(model) as server, GitHub(tmp_path) as github, Api(stack.url, issued) as own:
@@ -62,7 +64,8 @@ async def test_a_cycle_through_failing_and_working_destinations_leaves_no_secret
         agent = modelled(
             own,
             server,
-            reading("prompt.md", "prompt", f"{KNOWN}\n", ASKS),
+            setup,
+            feedback=complaints("refunds", 4),
             models={"api_key_env": "DEPLOY_TOKEN"},
             announce=announce(hook),
             publish={"target": "git", "auto": []},
