@@ -94,9 +94,9 @@ def manifest(data):
 
 
 def imported(name, data):
-    for kind in ("feedback", "cases"):
-        with suppress(InputError):
-            json.dumps(list(read_items(saved(name, data), kind)), allow_nan=False)
+    with suppress(InputError):
+        json.dumps(list(read_items(saved(name, data), "cases")), allow_nan=False)
+    json.dumps(list(read_items(saved(name, data), "feedback")), allow_nan=False)
 
 
 @target(
@@ -120,8 +120,9 @@ def tables(data):
     ],
 )
 def json_rows(data):
+    with suppress(InputError):
+        read_suite(data, "cases.jsonl")
     imported("rows.json", data)
-    read_suite(data, "cases.jsonl")
 
 
 def workbook_parts():

@@ -36,7 +36,7 @@ ONE_USER = {
 
 def listed(name: str, workspace: str) -> list[str]:
     """The entries of a setting that hold for this workspace."""
-    written = os.environ.get(name) or (DEFAULTS | ONE_USER)[name]
+    written = os.environ.get(name) or DEFAULTS[name]
     entries = written.split(os.pathsep) if name.endswith("_ROOTS") else written.replace(",", " ").split()
     return addresses.of_workspace(entries, workspace)
 

@@ -146,6 +146,7 @@ def _with_hex_ids(value: Json) -> Json:
 async def _store(caller: Caller, pieces: Sequence[reading.Piece]) -> list[str]:
     """Every step may be repeated, so an exporter's retry finishes a request that was cut short."""
     found, known = traces.Found(), await agents.names(caller.pool, caller.workspace)
+    known = [name for name in known if caller.only_agent in (None, name)]
     usable = await _usable(caller, pieces, found.refused)
     async with transaction(caller.pool) as db:
         whole = await spans.add(db, caller.workspace, usable)
@@ -157,6 +158,7 @@ async def _store(caller: Caller, pieces: Sequence[reading.Piece]) -> list[str]:
         runs, feedback = found.runs[agent], found.feedback[agent]
         if agent not in known:
             reason = f"There is no agent {clip(agent)!r}. Register it, or name one in the attribute `strop.agent`."
+            reason = f"This token is for {caller.only_agent} only." if caller.only_agent else reason
             found.refused += [reason] * (len(runs) + len(feedback))
             continue
         ref = Ref(workspace=caller.workspace, agent=agent)

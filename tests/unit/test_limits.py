@@ -1,0 +1,128 @@
+"""The limits on size and rate, and the page that states them."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from starlette.exceptions import HTTPException
+
+from strop import allowances
+from strop.client import items, pacing
+from strop.core import addresses, feedback, fields, manifest, nesting, snapshot, values, writes
+from strop.core.graphs import reading
+from strop.errors import StropError, TooLargeError
+from strop.server import intake, limits, otlp, rates, watched_files
+
+PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
+ROWS = {row[0]: row[1:] for line in PAGE.splitlines() if (row := [cell.strip() for cell in line.split("|")[1:-1]])}
+UNITS = {None: 1, "s": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
+
+
+def test_the_pages_figures_are_the_codes():
+    figures = {what: re.fullmatch(r"([\d,]+)(?: (\w+))?", cells[0]) for what, cells in ROWS.items()}
+    assert {what: int(found[1].replace(",", "")) * UNITS[found[2]] for what, found in figures.items() if found} == {
+        "A request's body": limits.BODY_BYTES,
+        "A body that carries a folder": limits.FOLDER_BYTES,
+        "The sign-in form": limits.SIGN_IN_BYTES,
+        "Nesting of a body": nesting.BODY_DEPTH,
+        "JSON values in a body": nesting.BODY_VALUES,
+        "A pause in a body": limits.SILENCE_SECONDS,
+        "Items in a batch": intake.MOST_IN_A_BATCH,
+        "Spans or log records in an OTLP request": otlp.MOST_RECORDS,
+        "An import": limits.IMPORT_BYTES,
+        "Nesting of a value": values.MAX_DEPTH,
+        "Characters in an id, key, author or subject": feedback.MAX_LABEL,
+        "One item in the SDK": items.MAX_BYTES,
+        "A file": snapshot.MAX_FILE_BYTES,
+        "A folder": snapshot.MAX_FOLDER_BYTES,
+        "Files in a folder": snapshot.MAX_FILES,
+        "Parts of a path": snapshot.MAX_PATH_DEPTH,
+        "Bytes in a path": snapshot.MAX_PATH_BYTES,
+        "`strop.toml`": manifest.MAX_MANIFEST_BYTES,
+        "`**` in one glob": fields.MOST_DOUBLE_STARS,
+        "Nodes in a graph": reading.MAX_NODES,
+        "A watched file": writes.MOST_BYTES,
+        "Files in a watch": watched_files.MOST_FILES,
+        "Requests a second": rates.USUAL_RATE,
+        "A burst": rates.BURST_SECONDS,
+        "The clients' wait": pacing.MOST_SECONDS,
+    }
+
+
+def test_the_pages_defaults_are_the_codes():
+    for name, strict in allowances.DEFAULTS.items():
+        both = (strict, allowances.ONE_USER.get(name, strict))
+        assert ROWS[f"`{name}`"][1:] == [f"`{value}`" if value else "none" for value in both]
+    vendors = [url for urls in addresses.VENDORS.values() for url in urls]
+    assert re.findall(r"`(https:.*?)`", ROWS["`vendors`"][0]) == vendors
+
+
+def depth_of(value):
+    inner = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, inner), default=0) if isinstance(value, dict | list) else 0
+
+
+TEXT = st.text('[]{}",\\a', max_size=6)
+
+
+@settings(max_examples=100, deadline=None, database=None)
+@given(
+    st.recursive(TEXT, lambda inner: st.lists(inner) | st.dictionaries(TEXT, inner), max_leaves=6), st.integers(1, 9)
+)
+def test_nesting_is_measured_exactly_whatever_the_strings_hold_and_wherever_the_body_is_cut(value, step):
+    def send(depth):
+        gauge, text = nesting.JsonGauge(), json.dumps(value).encode()
+        gauge.take(b"[" * (depth - depth_of(value)))
+        for start in range(0, len(text), step):
+            gauge.take(text[start : start + step])
+        gauge.take(b"," + b"[" * depth_of(value))
+
+    send(nesting.BODY_DEPTH)
+    with pytest.raises(TooLargeError, match="nested 256 deep"):
+        send(nesting.BODY_DEPTH + 1)
+
+
+@pytest.mark.parametrize("path", ["a/" * 64 + "a", "/".join(["é" * 100] * 6)], ids=["deep", "long"])
+def test_a_path_past_the_limits_is_refused(path):
+    snapshot.check_files({"a/" * 63 + "a": snapshot.File(b"")})
+    with pytest.raises(TooLargeError, match="64 parts and 1,024 bytes"):
+        snapshot.check_files({path: snapshot.File(b"")})
+
+
+def admitted(limit, token, tries):
+    for count in range(tries):
+        try:
+            limit.count(token)
+        except HTTPException as error:
+            return count, error.headers["Retry-After"]
+    return tries, None
+
+
+def test_a_token_gets_a_burst_and_then_its_rate_and_takes_nothing_from_another(monkeypatch):
+    monkeypatch.setenv("STROP_RATE_LIMIT", "4")
+    now = 0
+    limit = rates.RateLimit(lambda: now)
+    assert admitted(limit, "a", 99) == (40, "1")
+    assert admitted(limit, "b", 40) == (40, None)
+    now = 1
+    assert admitted(limit, "a", 99) == (4, "1")
+    now = 1_000
+    assert admitted(limit, "a", 99) == (40, "1")
+
+
+def test_only_so_many_tokens_are_remembered(monkeypatch):
+    monkeypatch.setattr(rates, "MOST_TOKENS", 10)
+    limit = rates.RateLimit()
+    for token in range(100):
+        limit.count(str(token))
+    assert len(limit) == 10
+
+
+@pytest.mark.parametrize("written", ["0", "-1", "nan", "fast"])
+def test_a_rate_that_is_none_stops_the_start(monkeypatch, written):
+    monkeypatch.setenv("STROP_RATE_LIMIT", written)
+    with pytest.raises(StropError, match="STROP_RATE_LIMIT"):
+        rates.RateLimit()
