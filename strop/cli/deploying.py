@@ -55,9 +55,7 @@ def server(
 def worker(
     only: Annotated[
         Work | None,
-        typer.Option(
-            help="`trials` runs owners' code and calls out; `workflows` does the rest. Default: both."
-        ),
+        typer.Option(help="`trials` runs owners' code and calls out; `workflows` does the rest. Default: both."),
     ] = None,
     slots: Annotated[int, typer.Option(min=1, max=1_000, help="How many trials it runs at once.")] = 16,
     host: Host = "127.0.0.1",

@@ -20,6 +20,7 @@ from strop.llm import access, faults, structured
 from strop.llm.errors import ModelError, RepairError, UnusableReplyError
 from strop.llm.ledger import Call, Ledger
 from strop.llm.tracing import traced
+from strop.sandbox import shift
 from strop.store.database import Pool
 from strop.store.replies import Reply
 
@@ -174,7 +175,10 @@ class Caller:
         if endpoint not in self._clients:
             self._clients[endpoint] = await asyncio.to_thread(_client, endpoint, await self.connection(endpoint))
         prompt = spending.estimate(request)
-        async with self.ledger.call(name, request["model"], endpoint.url, prompt, request["max_tokens"]) as call:
+        async with (
+            shift.call(),
+            self.ledger.call(name, request["model"], endpoint.url, prompt, request["max_tokens"]) as call,
+        ):
             with traced(call, endpoint.url, request, "anthropic"):
                 text = await self._stream(endpoint, request | {"max_tokens": call.grant.reply_tokens}, call)
                 call.check_whole()

@@ -18,6 +18,7 @@ from strop.server import (
     browsing,
     control,
     dashboard,
+    document,
     explaining,
     exports,
     health,
@@ -74,6 +75,7 @@ def create(services: Services) -> FastAPI:
     known = (StropError, HTTPException, RequestValidationError, RPCError, ClientDisconnect, *UNREACHABLE)
     for kind in (*known, Exception):
         app.add_exception_handler(kind, _as_response)
+    document.complete(app)
     return app
 
 
