@@ -20,7 +20,7 @@ from strop.core.messages import Ref
 from strop.errors import NotFoundError
 from strop.histories import visible
 from strop.steps import signals
-from strop.store import histories, intake
+from strop.store import agents, histories, intake
 from strop.store.database import Pool, transaction
 from strop.workers.temporal import EMBEDDED
 
@@ -83,10 +83,11 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
 
 
 async def _revive(client: Client, pool: Pool, ref: Ref, run: str, history: History) -> None:
-    """An agent's workflow never ends by itself. Keep its last signals, and have a new one start from the records."""
+    """An agent's workflow ends by itself only when archived. Keep its last signals, and have a new one start from the records."""
     with suppress(NotFoundError):  # it was started for an agent that nobody has registered
         await signals.salvage(pool, client, ref, run, history)
-        await intake.request_wake(pool, ref)
+        if not (await agents.standing(pool, ref)).archived:
+            await intake.request_wake(pool, ref)
 
 
 async def _lengthen_retention(client: Client) -> None:

@@ -47,6 +47,7 @@ class Carried(BaseModel):
 
     state: State
     woken: bool = False
+    reread: bool = False  # the state is only a stub, to be filled from the records
     left: m.Delivery | None = None  # the signals that are still only in its history
 
 
@@ -67,7 +68,7 @@ class AgentWorkflow:
     def __init__(self, carried: Carried | None = None) -> None:
         _, workspace, agent = workflow.info().workflow_id.split("/")
         self._state = carried.state if carried else State(ref=m.Ref(workspace=workspace, agent=agent))
-        self._restored = carried is not None
+        self._restored = carried is not None and not carried.reread
         self._inbox = Inbox()
         self._woken = carried.woken if carried else False
         self._left = carried.left if carried else None
@@ -91,11 +92,20 @@ class AgentWorkflow:
                 await self._answer(self._asked[0])
                 self._asked.pop(0)
             await self._settle(Tick())
+            if self._state.archived:
+                await workflow.wait_condition(lambda: self._has_news() or workflow.all_handlers_finished())
+                if not self._has_news():
+                    return
             await (self._gather() if flooded and self._inbox.signals else self._rest())
             if self._time_to_continue():
-                # Under a flood the inbox is never empty, so the next run reads the rest from this one's history.
-                left = self._delivery() if self._inbox.signals else None
-                workflow.continue_as_new(Carried(state=self._state, woken=self._woken, left=left))
+                workflow.continue_as_new(self._carried())
+
+    def _carried(self) -> Carried:
+        """Under a flood the inbox is never empty, so the next run reads the rest from this one's history."""
+        left = self._delivery() if self._inbox.signals else None
+        reread = self._renewing and not (self._state.cycle or self._state.queue)
+        state = self._state.wordless() if reread else self._state
+        return Carried(state=state, woken=self._woken, reread=reread, left=left)
 
     async def _gather(self) -> None:
         """Each activity costs Temporal as much as a dozen signals, so a flood is stored in few, large rounds."""
@@ -217,9 +227,11 @@ class AgentWorkflow:
                     wrong = isinstance(error.cause, ApplicationError) and error.cause.type in _WRONG_INPUT
                     return m.Stalled(reason=f"{name} failed: {cause_of(error)}", for_good=wrong)
                 raise _OutOfStepError(cause_of(error)) from None
-            # The last activity of a terminated workflow can commit after its successor has read the records.
-            if isinstance(outcome, m.Surveyed) and outcome.rollout.revision > self._state.revision:
-                raise _OutOfStepError("another workflow has changed the routing")
+            if isinstance(outcome, m.Surveyed):
+                self._woken |= outcome.behind
+                # The last activity of a terminated workflow can commit after its successor has read the records.
+                if outcome.rollout.revision > self._state.revision:
+                    raise _OutOfStepError("another workflow has changed the routing")
             return outcome
         return None
 
@@ -261,7 +273,7 @@ class AgentWorkflow:
             refused = self._inbox.accept(arguments)
         elif name == "wake":
             self._woken = True
-        elif name == "renew":  # continue as new, so that this history can be deleted
+        elif name == "renew":  # continue as new from the records, so that this history can be deleted
             self._renewing = True
         else:
             refused = f"There is no signal {name[:50]!r}. Send `feedback`."

@@ -264,6 +264,7 @@ class Records(BaseModel):
     registered_snapshot: str = ""
     policy: Policy = Policy()
     paused: bool = False
+    archived: bool = False
     cycles: int = 0
     unfinished: list[int] = []
     proposal: Proposal | None = None
@@ -288,6 +289,7 @@ class Surveyed(BaseModel):
     errands: bool = False
     new_errands: bool = False  # one could be done now that has never been tried
     live_failures: int = 0
+    behind: bool = False  # feedback is left that it had no time to read
     wake_at: datetime | None = None  # when to survey again, though nothing has come in
 
 

@@ -240,7 +240,7 @@ def test_the_audit_log_names_the_tokens_holder_whatever_it_claims(http, teams, s
     of_agent = "published cycle_queued cycle_approved cycle_ended stable paused resumed reverted case imported exported"
     assert own >= {(name, event) for event in (*of_agent.split(), "rerun")}
     assert own >= {
-        (None, event) for event in "capped token_issued token_revoked link_made signed_in signed_out".split()
+        (None, event) for event in ["capped", "token_issued", "token_revoked", "link_made", "signed_in", "signed_out"]
     }
     assert [entry["event"] for entry in entries if entry["event"].startswith("watch_")] == [
         "watch_started",

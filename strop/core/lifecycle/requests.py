@@ -18,6 +18,8 @@ def unchanged(state: State, request: m.Register) -> bool:
 
 def refusal(state: State, request: m.Request) -> str | None:
     agent, proposal = state.ref.agent, state.proposal
+    if state.archived:
+        return f"{agent} is archived. `strop unarchive {agent}` brings it back."
     if not state.lineage and not isinstance(request, m.Register):
         return f"{agent} has no version yet. Run `strop register`."
     paused = f"{agent} is paused. Run `strop resume {agent}` first." if state.paused else None

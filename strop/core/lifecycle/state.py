@@ -88,6 +88,7 @@ class State(BaseModel):
     registered_snapshot: str = ""
     policy: m.Policy = m.Policy()
     paused: bool = False
+    archived: bool = False
 
     survey: m.Surveyed = m.Surveyed()
     rejected: m.Rejected = m.Rejected()
@@ -166,6 +167,11 @@ class State(BaseModel):
         """Whether the waiting proposal is more than an `unsure` one, which a later cycle may replace."""
         proposal = self.proposal
         return proposal is not None and (proposal.judgement.verdict == "better" or not self.needs_approval(proposal))
+
+    def wordless(self) -> "State":
+        """What the records cannot tell again, and none of the texts, which may quote a user who is to be forgotten."""
+        kept = self.model_dump(include={"ref", "lineage", "trials", "owners_edit"})
+        return State(**kept, rejected=m.Rejected(count=self.rejected.count))
 
     def cycle_id(self, number: int) -> str:
         return f"{self.ref.workflow_id}/cycle/{number}"

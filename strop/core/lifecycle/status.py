@@ -39,6 +39,7 @@ class Status(BaseModel):
     rejected_signals: m.Rejected
     trouble: str | None
     busy: bool
+    archived: bool = False
 
 
 def describe(state: State, now: datetime, *, busy: bool = False) -> Status:
@@ -69,6 +70,7 @@ def describe(state: State, now: datetime, *, busy: bool = False) -> Status:
         rejected_signals=state.rejected,
         trouble=state.trouble or state.undelivered,
         busy=busy or bool(state.children),
+        archived=state.archived,
     )
 
 
@@ -77,11 +79,11 @@ def describe_records(ref: m.Ref, records: m.Records, now: datetime) -> Status:
     state, _ = step(State(ref=ref), records, now)
     if records.unfinished:
         state.cycle = Cycle(number=records.unfinished[0], trigger="as last recorded")
-    return describe(state, now, busy=True)
+    return describe(state, now, busy=not records.archived)
 
 
 def _phase(state: State, now: datetime) -> Phase:
-    if state.paused:
+    if state.paused or state.archived:
         return "paused"
     if state.in_stages:
         return "rolling_out"
@@ -96,6 +98,8 @@ def _phase(state: State, now: datetime) -> Phase:
 
 def _waits(state: State, now: datetime) -> list[str]:
     agent, proposal, watch = state.ref.agent, state.proposal, state.watch
+    if state.archived:
+        return [f"archived until `strop unarchive {agent}`"]
     waits = [f"paused until `strop resume {agent}`"] if state.paused else []
     if state.owners_edit or (state.untold and not state.policy.hands_over):
         waits.append(f"v{state.newest + 1} waits until it is announced")

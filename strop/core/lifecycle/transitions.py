@@ -34,7 +34,7 @@ def _apply(state: State, event: Event, now: datetime) -> list[Effect]:
         case Tick():
             return _start_what_is_due(state, now)
         case Wake():
-            return [m.Survey(ref=state.ref)] if state.lineage else []
+            return [m.Survey(ref=state.ref)] if state.lineage and not state.archived else []
         case m.Request():
             return [] if requests.refusal(state, event) else requests.grant(state, event, now)
         case m.Records():
@@ -132,6 +132,8 @@ def _finished(state: State, report: m.Finished, now: datetime) -> list[Effect]:
 
 
 def _start_what_is_due(state: State, now: datetime) -> list[Effect]:
+    if state.archived:
+        return []
     for child in state.children:
         if child.deadline <= now:
             silence = m.Finished(child=child.id, failed=True, reason="it did not end within `budget.time`")
