@@ -83,7 +83,7 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
 
 
 async def _revive(client: Client, pool: Pool, ref: Ref, run: str, history: History) -> None:
-    """An agent's workflow ends by itself only when archived. Keep its last signals, and have a new one start from the records."""
+    """Keep the last signals of a workflow that has ended, and have a new one start from the records."""
     with suppress(NotFoundError):  # it was started for an agent that nobody has registered
         await signals.salvage(pool, client, ref, run, history)
         if not (await agents.standing(pool, ref)).archived:
