@@ -32,3 +32,20 @@ def anchors(page):
     all_ = tokens(page)
     titles = [all_[at + 1].content for at, token in enumerate(all_) if token.type == "heading_open"]
     return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def blocks(page, *languages):
+    """The fenced blocks in these languages, in order, as (language, text)."""
+    return [(token.info, token.content) for token in tokens(page) if token.type == "fence" and token.info in languages]
+
+
+def quoted(page):
+    """What stands between backticks."""
+    return [each.content for each in inline(page, "code_inline")]
+
+
+def sources():
+    """Strop's own Python files."""
+    return [
+        path for folder in ("strop", "workflows", "activities", "workers") for path in (ROOT / folder).rglob("*.py")
+    ]

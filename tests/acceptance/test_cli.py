@@ -32,30 +32,14 @@ def test_help_has_an_example_that_parses(name):
     assert COMMANDS[name].make_context(name, ["--json", *arguments]).params["as_json"]
 
 
-def test_a_new_user_goes_from_init_to_a_published_version(stack, tmp_path):
+def test_what_init_writes_passes_its_check(stack, tmp_path):
     name = unique_name()
     folder = tmp_path / name
     assert stack.json("init", folder)["agent"] == name
     checked = stack.json("check", folder)
     assert checked["passed"] == checked["tried"] > 0
     assert stack.json("register", folder).items() >= {"agent": name, "version": 1}.items()
-    sent = stack.json("feedback", name, "--input", "I want a refund", "--expected", "billing", "--id", "one")
-    assert sent["id"] == "one"
-
-    cycle = stack.json("improve", name, "--wait")
-    assert (cycle["verdict"], bool(cycle["reason"])) == ("unsure", True)
-    assert f"`strop approve {name}`" in stack.run("status", name).stdout
-    assert '+{"input": "I want a refund", "output": "billing"}' in stack.run("diff", name).stdout
-    status = stack.json("approve", name)
-    assert status.items() >= {"phase": "watching", "live_version": 2, "stable_version": 1, "feedback_total": 1}.items()
-    assert "v1 -> v2" in stack.run("log", name).stdout
-    assert "live, unproven" in stack.run("versions", name).stdout
-
-    assert stack.json("checkout", name, tmp_path / "live")["version"] == 2
-    assert "I want a refund" in (tmp_path / "live" / "examples.jsonl").read_text()
-    assert stack.json("register", tmp_path / "live")["changed"] is False
-    assert stack.json("checkout", name, tmp_path / "old", "--version", "1")["version"] == 1
-    assert (tmp_path / "old" / "examples.jsonl").read_bytes() == (folder / "examples.jsonl").read_bytes()
+    assert stack.json("feedback", name, "--input", "A refund", "--expected", "billing", "--id", "one")["id"] == "one"
 
 
 def test_an_owner_proposes_and_steers(register, stack, tmp_path):

@@ -1,11 +1,11 @@
 """examples/monitor, as its README runs it."""
 
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
+from tests import manual
 from tests.agents import Agent
+from tests.reader import Reader
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "monitor"
 
@@ -17,16 +17,14 @@ def wrong_answers(folder, day):
 
 
 def test_a_missed_outage_leads_to_a_new_threshold(stack, api, tmp_path):
-    day = tmp_path / "day.jsonl"
-    day.write_bytes(subprocess.check_output([sys.executable, "-B", EXAMPLE / "synthetic.py"]))
-    stack.json("register", EXAMPLE)
-    assert stack.json("import", "monitor", day, "--as", "cases")["added"] == 288
-    assert Agent(api, "monitor", {}).rest()["cycles"] == 0
-    missed = '{"readings": [171, 166, 178, 169, 174], "usual": 120, "spread": 10}'
-    stack.json("feedback", "monitor", "--critical", "--input-json", missed, "--output", "ok", "--expected", "alert")
-
+    (tmp_path / "examples").symlink_to(EXAMPLE.parent)
+    reader, (_, script) = Reader(stack, tmp_path), manual.blocks(EXAMPLE / "README.md", "sh")[0]
+    sending, improve, looking = script.partition("strop improve")
+    reader.type(sending)
+    Agent(api, "monitor", {}).wait_for(cycles=1)  # nobody has asked for it yet
+    reader.type(improve + looking)
     status = Agent(api, "monitor", {}).wait_for(180, busy=False)
-    assert status["live_version"] == 2, status  # nobody asked for it, or approved it
+    assert status["live_version"] == 2, status  # nobody approved it
 
     cycle = api.cycle("monitor", 1)
     assert (cycle["trigger"], cycle["verdict"]) == ("1 critical report", "better")

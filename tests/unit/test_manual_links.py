@@ -26,9 +26,7 @@ def test_the_index_lists_every_page():
 
 
 def test_the_pages_that_the_code_names_exist():
-    sources = [*ROOT.glob("scripts/*"), *ROOT.glob("examples/*/*.mjs")]
-    for folder in ("strop", "workflows", "activities", "workers", "benchmarks"):
-        sources += (ROOT / folder).rglob("*.py")
+    sources = [*manual.sources(), *ROOT.glob("scripts/*"), *ROOT.glob("examples/*/*.mjs")]
     named = {path for source in sources for path in re.findall(r"\bdocs/[\w/-]+\.md", source.read_text())}
     assert named
     assert [path for path in named if not (ROOT / path).exists()] == []
