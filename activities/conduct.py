@@ -11,6 +11,7 @@ from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, 
 from strop.core.values import clip
 from strop.errors import StropError
 from strop.llm.errors import RetryLaterError
+from strop.steps.room import is_full_disk
 from strop.store.agents import StaleRoutingError
 from strop.store.database import UNREACHABLE
 
@@ -20,6 +21,8 @@ ATTEMPTS_AT_A_MODEL = 10
 LONGEST_BACKOFF = 60
 LONGEST_RETRY_AFTER = 3_600
 LONGEST_MESSAGE = 4_000
+FULL_DISK = "A worker's disk is full. Free some space there."
+WAITED_FOR = ("check", "rerun", "tell")  # by a person, who would rather be told
 
 
 class Conduct(Interceptor):
@@ -32,24 +35,29 @@ class _Inbound(ActivityInboundInterceptor):
         beating = asyncio.create_task(_beat())
         try:
             return await super().execute_activity(input)
-        except (StropError, StaleRoutingError) as error:
-            message = clip(str(error), LONGEST_MESSAGE)
-            raise ApplicationError(message, type=type(error).__name__, non_retryable=True) from None
-        except RetryLaterError as error:
-            raise _later(error, activity.info().attempt) from None
-        except UNREACHABLE as error:
-            pause = timedelta(seconds=min(activity.info().attempt, 10))
-            raise ApplicationError(clip(str(error), LONGEST_MESSAGE), next_retry_delay=pause) from None
         except ApplicationError:
             raise
         except Exception as error:
-            activity.logger.exception("%s failed", activity.info().activity_type)
-            raise ApplicationError(
-                clip(f"Strop met an error of its own, {type(error).__name__}: {error}", LONGEST_MESSAGE),
-                non_retryable=activity.info().attempt >= ATTEMPTS_AT_THE_UNEXPECTED,
-            ) from None
+            raise failure(error, activity.info()) from None
         finally:
             beating.cancel()
+
+
+def failure(error: Exception, info: activity.Info) -> ApplicationError:
+    message, pause = clip(str(error), LONGEST_MESSAGE), timedelta(seconds=min(info.attempt, 10))
+    if is_full_disk(error):
+        return ApplicationError(FULL_DISK, next_retry_delay=pause, non_retryable=info.activity_type in WAITED_FOR)
+    if isinstance(error, StropError | StaleRoutingError):
+        return ApplicationError(message, type=type(error).__name__, non_retryable=True)
+    if isinstance(error, RetryLaterError):
+        return _later(error, info.attempt)
+    if isinstance(error, UNREACHABLE):
+        return ApplicationError(message, next_retry_delay=pause)
+    activity.logger.exception("%s failed", info.activity_type)
+    return ApplicationError(
+        clip(f"Strop met an error of its own, {type(error).__name__}: {error}", LONGEST_MESSAGE),
+        non_retryable=info.attempt >= ATTEMPTS_AT_THE_UNEXPECTED,
+    )
 
 
 def _later(error: RetryLaterError, attempt: int) -> ApplicationError:

@@ -8,7 +8,13 @@ from strop.steps import lessons, reports, signals, survey
 from strop.store import agents, cycles, evidence, journal
 from strop.store.database import Pool, transaction
 
-_LOGGED_AS = {"running": "started", "dropped": "ended", "failed": "failed", "cancelled": "cancelled"}
+_LOGGED_AS = {
+    "queued": "queued",
+    "running": "started",
+    "dropped": "ended",
+    "failed": "failed",
+    "cancelled": "cancelled",
+}
 
 
 def this_attempts_key() -> str:
@@ -43,7 +49,8 @@ class Records:
         ref, proposal = order.ref, order.proposal
         report = await reports.of_proposal(self._pool, ref, proposal, None) if proposal and order.asks else None
         async with transaction(self._pool) as db:
-            await cycles.mark(db, order)
+            if not await cycles.mark(db, order):
+                return
             await dispatch.cycle_marked(db, order, report)
             if order.state == "running" and order.claim:
                 await evidence.claim(db, ref, order.cycle)
@@ -60,5 +67,6 @@ class Records:
     async def set_paused(self, order: m.SetPaused) -> None:
         event = "paused" if order.paused else "resumed"
         async with transaction(self._pool) as db:
-            await agents.set_paused(db, order.ref, order.paused)
-            await journal.write(db, order.ref, this_attempts_key(), event, f"{event} by {order.by}", by=order.by)
+            # Once only, since a late attempt would undo whatever was asked for next.
+            if await journal.write(db, order.ref, this_attempts_key(), event, f"{event} by {order.by}", by=order.by):
+                await agents.set_paused(db, order.ref, order.paused)

@@ -92,7 +92,9 @@ class Routing:
         # Traffic has moved. The rest can take its time.
         snapshot = await agents.snapshot_of(self._pool, ref, order.to)
         async with transaction(self._pool) as db:
-            await _follow_suite(db, ref, snapshot)
+            await lock_cases(db, ref)
+            if (await agents.standing(db, ref)).live == order.to:  # a late attempt must not undo a newer suite
+                await _follow_suite(db, ref, snapshot)
             await digest.claim_failures(db, ref, 0, version=version)
             if order.fault:
                 await lessons.from_revert(db, order)

@@ -6,11 +6,13 @@ from typing import TypeVar
 
 from temporalio import activity
 
+from strop.activities.conduct import FULL_DISK
 from strop.core import messages as m
 from strop.core.isolation import Isolation
 from strop.llm.errors import RetryLaterError
 from strop.sandbox.isolation import probe
 from strop.steps import check, diagnose, rerun, search, trial
+from strop.steps.room import is_full_disk
 from strop.steps.site import Site
 from strop.store import cycles
 
@@ -54,11 +56,12 @@ class Trials:
         return await rerun.rerun(self._site, order)
 
     async def _in_cycle(self, step: Callable[[Site, m.CycleOrder], Awaitable[Outcome]], order: m.CycleOrder) -> Outcome:
-        """While Temporal waits to try a model again, `strop status` says why."""
+        """While Temporal waits for a model or for room on the disk, `strop status` says why."""
         try:
             outcome = await step(self._site, order)
-        except RetryLaterError as error:
-            await cycles.show_trouble(self._site.pool, order.ref, order.cycle, f"waiting to try again. {error}")
+        except Exception as error:
+            if why := error if isinstance(error, RetryLaterError) else is_full_disk(error) and FULL_DISK:
+                await cycles.show_trouble(self._site.pool, order.ref, order.cycle, f"waiting to try again. {why}")
             raise
         if activity.info().attempt > 1:
             await cycles.show_trouble(self._site.pool, order.ref, order.cycle, None)

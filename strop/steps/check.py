@@ -31,13 +31,14 @@ async def check(site: Site, order: m.CheckOrder, account: str) -> m.Checked:
     checked = m.Checked(notes=[] if fitting(manifest, files) else [NONE_FITS])
     try:
         access.check(order.ref, manifest)
+        access.check_packages(order.ref, manifest, files)
         if manifest.of_skills and len(skills := skills_of(manifest, files)) > 1:
             ranking = await asyncio.to_thread(rank, skills, skills[0].description)
             checked.notes.append(f"The worker picks among the {len(skills):,} skills by {ranking.how}.")
         if manifest.of_skills and not manifest.models:
             checked.notes.append("Without [models], a result that has no score is stored and not graded.")
         if manifest.models:
-            check_allowed(manifest.models)
+            check_allowed(manifest.models, order.ref.workspace)
         async with site.open(order.ref, files, account) as counsel:
             await _try(site, order, counsel, checked)
     except (InputError, ModelError, RetryLaterError) as error:

@@ -55,7 +55,7 @@ async def _by_rule(site: Site, order: m.CycleOrder, workings: Workings, counsel:
     await sampling.sample(site.pool, order.ref, counsel.bench.manifest)
     study = await cases.study(site.pool, order.ref, MOST_STUDY_CASES)
     manifest, live = counsel.bench.manifest, snapshot_hash(counsel.bench.base)
-    async with Evaluator(counsel.bench, workings, await workings.runs_spent()) as evaluator:
+    async with Evaluator(counsel.bench, site.scratch, workings, await workings.runs_spent()) as evaluator:
         if manifest.runnable and not order.snapshot:
             await evaluator.run([live], worth_running(manifest, study, order.base))
         scores = await evaluator.known(live)

@@ -3,12 +3,14 @@
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Self
 
 from strop.core.cases import Case
 from strop.core.scoring import Scored
 from strop.sandbox.bench import Bench
 from strop.sandbox.runner import Runner
+from strop.steps.room import require_room
 from strop.store import snapshots
 from strop.store.workings import Workings
 
@@ -17,10 +19,11 @@ MOST_SEATED = 3
 
 
 class Evaluator:
-    def __init__(self, bench: Bench, workings: Workings, spent: int) -> None:
+    def __init__(self, bench: Bench, scratch: Path, workings: Workings, spent: int) -> None:
         self.manifest = bench.manifest
         self.runs_left = bench.manifest.budget.runs - spent
         self._bench = bench
+        self._scratch = scratch
         self._workings = workings
         self._seated: dict[str, tuple[Runner, AsyncExitStack]] = {}  # the least recently used first
         self._known: dict[str, dict[str, Scored]] = {}
@@ -71,6 +74,8 @@ class Evaluator:
         labelled = {label: runners[name] for label, name in names.items()}
         for case in queue:
             for label, scored in (await self._bench.run(labelled, case)).items():
+                if scored.error or scored.scorer_error:  # a score is kept for good
+                    require_room(self._scratch)
                 self._known[names[label]][case.score_key] = scored
                 self._unsaved.append((names[label], case.score_key, scored))
 

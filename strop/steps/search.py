@@ -63,7 +63,7 @@ async def search(site: Site, order: m.CycleOrder) -> m.Finding:
         study += await skills.caseless(site.pool, order, manifest_of(base))
         async with (
             site.open(ref, base, workings.scope) as counsel,
-            Evaluator(counsel.bench, workings, await workings.runs_spent()) as evaluator,
+            Evaluator(counsel.bench, site.scratch, workings, await workings.runs_spent()) as evaluator,
         ):
             shop = Workshop(
                 db=site.pool,

@@ -13,6 +13,7 @@ from strop.llm.counsel import Counsel
 from strop.llm.gateway import Gateway
 from strop.llm.grader import ModelGrader
 from strop.sandbox.bench import Bench
+from strop.steps.room import require_room
 from strop.store.database import Pool
 
 
@@ -25,6 +26,7 @@ class Site:
     async def open(self, ref: Ref, base: Files, account: str) -> AsyncIterator[Counsel]:
         """A bench for this base version, and its models. Their tokens are counted against `account`."""
         manifest = manifest_of(base)
+        require_room(self.scratch)
         async with AsyncExitStack() as stack:
             caller = gateway = grader = None
             if manifest.models:
@@ -33,3 +35,4 @@ class Site:
                 grader = ModelGrader(caller, manifest) if manifest.scorer == "judge" else None
             bench = Bench(base, self.scratch, gateway, grader, workspace=ref.workspace)
             yield Counsel(await stack.enter_async_context(bench), caller)
+            require_room(self.scratch)  # or a proposer or a check that could not write would end the cycle

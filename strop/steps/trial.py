@@ -128,7 +128,7 @@ async def _play(site: Site, match: _Match, show: Callable[[str], Awaitable[None]
 
     async with (
         site.open(match.ref, files, match.account) as counsel,
-        Evaluator(counsel.bench, scope, match.runs_spent) as evaluator,
+        Evaluator(counsel.bench, site.scratch, scope, match.runs_spent) as evaluator,
     ):
         if match.published:
             counsel.bench.supplies.trust(await snapshots.load(site.pool, match.ref.workspace, match.challenger))

@@ -8,14 +8,19 @@ from strop.errors import NotFoundError
 from strop.store.database import Db, key
 
 
-async def mark(db: Db, order: m.MarkCycle) -> None:
-    await db.execute(
+async def mark(db: Db, order: m.MarkCycle) -> bool:
+    """False if the cycle is past this state: an attempt that Temporal gave up on may still arrive, however late."""
+    marked = await db.fetchval(
         """
         insert into cycles (workspace, agent, cycle, state, trigger, reason, proposal, version)
         values ($1, $2, $3, $4, $5, $5, $6, $7)
         on conflict (workspace, agent, cycle) do update
         set state = $4, reason = $5, proposal = coalesce($6, cycles.proposal), version = $7, step = '',
             updated_at = clock_timestamp()
+        where $4 in ('published', 'handed_over') or cycles.state = 'queued'
+           or cycles.state = 'running' and $4 <> 'queued'
+           or cycles.state = 'waiting' and $4 not in ('queued', 'running')
+        returning true
         """,
         *key(order.ref),
         order.cycle,
@@ -24,6 +29,7 @@ async def mark(db: Db, order: m.MarkCycle) -> None:
         order.proposal and order.proposal.model_dump(mode="json"),
         order.version,
     )
+    return bool(marked)
 
 
 async def close_published(db: Db, ref: m.Ref) -> None:
@@ -31,7 +37,7 @@ async def close_published(db: Db, ref: m.Ref) -> None:
     await db.execute(
         """
         update cycles c set state = 'published', version = v.version from versions v
-        where (c.workspace, c.agent, c.state) = ($1, $2, 'waiting')
+        where (c.workspace, c.agent) = ($1, $2) and c.state <> 'published'
           and (v.workspace, v.agent, v.cycle) = ($1, $2, c.cycle)
         """,
         *key(ref),
