@@ -46,7 +46,8 @@ class Cluster:
                 module = service.command[service.command.index("-m") + 1 :]
                 service = replace(service, command=processes.python("benchmarks.faults.worker", *module))
                 if self._two_workers:
-                    self._children[SECOND_WORKER] = Child(home, replace(service, name="worker2"))
+                    portless = processes.python("benchmarks.faults.worker", module[0])
+                    self._children[SECOND_WORKER] = Child(home, replace(service, name="worker2", command=portless))
             self._children[service.name] = Child(home, service)
         self._tending.start()
         return self

@@ -10,8 +10,9 @@ from tests.forge import Repository
 NO_CHANGE = {"edits": [], "explanation": "It does that already."}
 
 
-async def drive(doors, model, scratch):
-    await asyncio.gather(_talk(doors, model), _hand_over(doors, scratch), _watch(doors))
+async def drive(run, model):
+    doors = run.doors
+    await asyncio.gather(_talk(doors, model), _hand_over(doors, run.diary.path.parent), _watch(doors), _flood(run))
     while not (await doors.call("/health"))["isolation"]:
         await asyncio.sleep(1)
 
@@ -53,3 +54,11 @@ async def _watch(doors):
     await _register(doors, folder | topics(without=("billing", "shipping")))
     await doors.call(f"{path}/feedback", complaints("billing", 20, start=100))
     await _until(doors, path, live_version=1, busy=False)
+
+
+async def _flood(run):
+    """Large signals fill the history, and the next run must collect those that came as it continued as new."""
+    team, large = run.teams[0], [{"score": 1, "output": "x" * 300_000}]
+    while "collect_signals" in run.diary.unreached():
+        await asyncio.gather(*(team.send(run.doors, large, "signal") for _ in range(8)))
+        await asyncio.sleep(0.5)

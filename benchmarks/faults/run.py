@@ -14,6 +14,8 @@ from benchmarks.faults.doors import Doors
 from strop.store.database import UNREACHABLE
 
 ALWAYS_NEEDED = ("acknowledged feedback items", "publishes", "reverts")
+# What a terminated workflow had not stored comes in when its history is archived.
+AWAITED = (checks.it_is_at_rest, checks.nothing_is_lost)
 
 
 class Run:
@@ -96,12 +98,15 @@ class Run:
         deadline, earlier = time.monotonic() + self.options.patience, None
         while time.monotonic() < deadline:
             found = await self._read()
-            if found == earlier and not any(any(checks.it_is_at_rest(its, team.ledger)) for team, its in found.items()):
+            if found == earlier and not _faults(found, AWAITED):
                 self.say("every agent is at rest")
                 break
             earlier = found
             await asyncio.sleep(1)
-        for team, its in found.items():
-            self.findings += [f"{team.name}: {fault}" for check in checks.CHECKS for fault in check(its, team.ledger)]
+        self.findings += _faults(found, checks.CHECKS)
         self.work = self._work_in(found)
         self.findings += checks.vacuous(self.work, self.needed) + checks.unclear(self.doors.refusals)
+
+
+def _faults(found, by):
+    return [f"{team.name}: {fault}" for team, its in found.items() for check in by for fault in check(its, team.ledger)]

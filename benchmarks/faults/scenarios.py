@@ -62,7 +62,7 @@ async def full(run):
     run.needed += ["approved publishes", "publishes that a cooldown held", "changes of stage", "owners' rollbacks"]
     with ModelServer(lambda _: rarities.NO_CHANGE) as model:
         async with asyncio.TaskGroup() as group:
-            rare = group.create_task(rarities.drive(run.doors, model, run.diary.path.parent))
+            rare = group.create_task(rarities.drive(run, model))
             await kills(run)
             await run.within(run.options.patience, "the end of the rare requests", rare)
     run.findings += [f"no failure was injected on both sides of `{name}`" for name in run.diary.unreached()]
