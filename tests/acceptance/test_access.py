@@ -192,6 +192,24 @@ def test_nothing_of_one_workspace_shows_in_or_is_changed_from_another(http, team
     assert (twin.api.log(None), twin.api.tokens(), twin.status()["feedback_total"]) == before
 
 
+def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams):
+    twin, pages = teams.twin, [route for route in roles.ROUTES["read"] if route.startswith("GET /w/")]
+    values, offered = teams.values | {"workspace": twin.workspace}, {}
+    twin.start_cycle(topics(MARKER, "loan"))
+    twin.wait_for(phase="awaiting_approval")
+    for role in ("read", "approve"):
+        token = twin.api.issue_token(name=role, role=role)["token"]
+        replies = walk(http, token, values, query=teams.query, routes=pages, follow_redirects=True)
+        assert {reply.status_code for reply in replies.values()} == {200}
+        text = "".join(reply.text for reply in replies.values())
+        offered[role] = set(
+            re.findall(r'method="post" action="[^"?]*?(\w+)["?]', text) + re.findall("review/edit", text)
+        )
+    assert offered["read"] == {"logout"}
+    assert offered["approve"] >= {"pause", "rollback", "approve", "reject", "review/edit", "rate", "fix", "tell"}
+    twin.ask("reject")
+
+
 def test_the_sdk_needs_only_a_token_and_keeps_workspaces_apart_on_disk(teams, stack, tmp_path):
     for side, version in ((teams.twin, 2), (teams.agent, 1)):
         token = side.api.issue_token(side.name, name="helpdesk", role="report")["token"]

@@ -3,7 +3,7 @@
 import httpx2
 from playwright.sync_api import expect
 
-from tests.browser.conftest import audit
+from tests.browser.conftest import MARKUP, audit
 
 
 def test_a_link_signs_in_once_and_signing_out_ends_it(stranger, api, stack):
@@ -37,6 +37,16 @@ def test_a_token_signs_in_and_leads_back_to_the_page_that_was_wanted(stranger, r
     expect(stranger).to_have_url(wanted)
     assert stranger.goto("/w/default/nobody").status == 404
     expect(stranger.get_by_text("There is no agent 'nobody'")).to_be_visible()
+
+
+def test_a_reader_sees_the_workspaces_log_under_its_own_name(stranger, api):
+    name = f"{MARKUP} with a long name"
+    stranger.goto("/w/default")
+    stranger.get_by_label("Token").fill(api.issue_token(name=name, role="read")["token"])
+    stranger.keyboard.press("Enter")
+    stranger.get_by_role("link", name="Audit log").click()
+    expect(stranger.get_by_text(f"{name} signed in to the dashboard")).to_be_visible()
+    audit(stranger)
 
 
 def test_another_site_cannot_act_for_the_user(page, register, stack):

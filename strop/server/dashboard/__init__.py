@@ -8,12 +8,23 @@ from fastapi.responses import RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from strop.core.fields import NAME
-from strop.server.dashboard import agents, cycles, knowledge, measures, pages, records, review, signing_in, versions
+from strop.server.dashboard import (
+    agents,
+    audit,
+    cycles,
+    knowledge,
+    measures,
+    pages,
+    records,
+    review,
+    signing_in,
+    versions,
+)
 
 
 def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for routes in (signing_in, agents, measures, review, cycles, versions, records, knowledge):
+    for routes in (signing_in, audit, agents, measures, review, cycles, versions, records, knowledge):
         app.include_router(routes.router)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import Form, Query, Request
+from fastapi import Form, Request
 from fastapi.responses import Response
 
 from strop.core import signs, telling
@@ -16,7 +16,7 @@ from strop.errors import InputError, NotFoundError
 from strop.server import talking
 from strop.server.context import About
 from strop.server.dashboard import pages
-from strop.store import agents, cycles, journal
+from strop.store import agents, cycles
 from strop.store.workings import Workings
 
 PAGE = 50
@@ -97,11 +97,3 @@ async def tell(
 async def apply(request: Request, about: About, talk: talking.TalkId) -> Response:
     await talking.apply(about, talk)
     return pages.done(request, pages.link(f"{pages.base(about)}/tell", talk=talk))
-
-
-@router.get("/{agent}/log")
-async def log(request: Request, about: About, before: Annotated[int | None, Query(ge=0, lt=2**63)] = None) -> Response:
-    found = await journal.earlier(about.pool, about.workspace, about.ref.agent, before=before, limit=PAGE + 1)
-    older = len(found) > PAGE and pages.link(request.url.path, before=found[PAGE - 1]["seq"])
-    newest = before is not None and request.url.path
-    return pages.render(request, "log.html", about, entries=found[:PAGE], older=older, newest=newest)

@@ -1,17 +1,16 @@
-"""What every page shares: who may ask, the templates, and the way back after an action."""
+"""What every page shares: its cookies, the templates, and the way back after an action."""
 
 import os
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import jinja2
-from fastapi import APIRouter, Depends, HTTPException, Request
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 import strop
 from strop.core.values import Json, as_text, clip, counted, storable
 from strop.server.context import Caller, Subject
-from strop.store import sign_ins
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -27,7 +26,7 @@ _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 def page_router() -> APIRouter:
     """For pages under one workspace. A path goes on as "" or "/{agent}/runs"."""
-    return APIRouter(prefix="/w/{workspace}", dependencies=[Depends(signed_in)], include_in_schema=False)
+    return APIRouter(prefix="/w/{workspace}", include_in_schema=False)
 
 
 def cookie_name(request: Request, what: str = "sign_in") -> str:
@@ -44,15 +43,6 @@ async def same_origin(request: Request) -> None:
         raise HTTPException(403, "This action came from another site, so it was refused. Use the dashboard's buttons.")
 
 
-async def signed_in(request: Request) -> None:
-    """A cookie opens pages only. The API's routes never read it."""
-    if cookie := request.cookies.get(cookie_name(request)):
-        await same_origin(request)
-        request.state.claim = await sign_ins.find(request.app.state.services.pool, cookie)
-    if not getattr(request.state, "claim", None) and "authorization" not in request.headers:
-        raise HTTPException(401, "You are signed out. Sign in again in another tab, and then try this once more.")
-
-
 def base(caller: Caller) -> str:
     """The address of the caller's list of agents, or of the agent that the request is about."""
     return f"/w/{caller.workspace}" + (f"/{caller.ref.agent}" if isinstance(caller, Subject) else "")
@@ -65,9 +55,9 @@ def link(path: str, **query: Json) -> str:
 
 
 def temporal_link(caller: Caller, workflow_id: str) -> str | None:
-    """A workflow's page in Temporal's own UI, if its address is known."""
+    """A workflow's page in Temporal's own UI, if its address is known. That shows every workspace."""
     ui = os.environ.get("STROP_TEMPORAL_UI", "").rstrip("/")
-    if urlsplit(ui).scheme not in ("http", "https"):
+    if not caller.is_operator or urlsplit(ui).scheme not in ("http", "https"):
         return None
     return f"{ui}/namespaces/{quote(caller.conductor.client.namespace)}/workflows/{quote(workflow_id, safe='')}"
 
@@ -75,12 +65,13 @@ def temporal_link(caller: Caller, workflow_id: str) -> str | None:
 def render(
     request: Request, template: str, caller: Caller | None, *, status_code: int = 200, **values: Json
 ) -> Response:
-    """Templates also get `base`, `workspace`, `agent` (a name, or None) and `caller`."""
+    """Templates also get `base`, `workspace`, `agent` (a name, or None), `caller` and `may_steer`."""
     said = cookie_name(request, "said")
     refreshing = "strop-refresh" in request.headers
     shared = {
         "request": request,
         "caller": caller,
+        "may_steer": bool(caller and caller.may_steer),
         "base": base(caller) if caller else "",
         "workspace": caller and caller.workspace,
         "agent": caller.ref.agent if isinstance(caller, Subject) else None,
