@@ -38,7 +38,7 @@ _APPROVE = frozenset().union(
     _under(_AGENT, "POST /tell", "POST /tell/{talk}/apply", "POST /introspection"),
     _under(_AGENT, "POST /imports", "POST /cases", "PATCH /cases/{name}"),
     _under(_PAGE, "POST /review/approve", "POST /review/reject", "GET /review/edit", "POST /review/edit"),
-    _under(_PAGE, "POST /improve", "POST /promote", "POST /rollback", "POST /versions/{number}/rollback"),
+    _under(_PAGE, "POST /improve", "POST /promote", "POST /rollback"),
     _under(_PAGE, "POST /pause", "POST /resume", "POST /tell", "POST /tell/{talk}/apply", "POST /introspection"),
     _under(_PAGE, "POST /run/rate", "POST /run/case", "POST /cases/{name}/fix", "POST /cases/{name}/retire"),
 )

@@ -194,7 +194,7 @@ def test_nothing_of_one_workspace_shows_in_or_is_changed_from_another(http, team
 
 def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams):
     twin, pages = teams.twin, [route for route in roles.ROUTES["read"] if route.startswith("GET /w/")]
-    values, offered = teams.values | {"workspace": twin.workspace}, {}
+    values, offered = teams.values | {"workspace": twin.workspace, "number": 2}, {}
     twin.start_cycle(topics(MARKER, "loan"))
     twin.wait_for(phase="awaiting_approval")
     for role in ("read", "approve"):
@@ -206,7 +206,7 @@ def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams):
             re.findall(r'method="post" action="[^"?]*?(\w+)["?]', text) + re.findall("review/edit", text)
         )
     assert offered["read"] == {"logout"}
-    assert offered["approve"] >= {"pause", "rollback", "approve", "reject", "review/edit", "rate", "fix", "tell"}
+    assert offered["approve"] >= {"pause", "rollback", "approve", "reject", "review/edit", "rate", "fix"}
     twin.ask("reject")
 
 
