@@ -1,4 +1,4 @@
-"""An agent with a long life behind it, for `benchmarks.pages`.
+"""An agent with a long life behind it, for `benchmarks.pages` and `benchmarks.scale`.
 
 Its first cycle and its waiting proposal are real. The versions between them are copies of that first cycle, each with
 files of its own, and its traffic is written by SQL as intake and the reading of feedback would have left it.
@@ -37,7 +37,7 @@ def seed(api, runs: int, versions: int) -> None:
     agent.send(complaints("loans"))
     assert agent.improve()["state"] == "waiting"
     api.introspect(NAME)
-    asyncio.run(_add_traffic(api.home, runs, versions, born))
+    asyncio.run(add_traffic(api.home, runs, versions, born))
     assert agent.rest()["proposal"]
 
 
@@ -110,7 +110,7 @@ def _stored(file):
     return file.hash, file.content
 
 
-async def _add_traffic(home, runs: int, versions: int, born: datetime) -> None:
+async def add_traffic(home, runs: int, versions: int, born: datetime) -> None:
     """Each run has one item of feedback, and an input of its own, which makes it a case."""
     async with asyncpg.create_pool(embedded.database_url(home), min_size=2, max_size=2) as pool:
         known = await pool.fetchval(f"select max(seq) from cases where {MINE}")

@@ -33,12 +33,12 @@ def running():
 @contextmanager
 def cpu_seconds(home):
     """Yields a dict, which afterwards holds the CPU time that each of the home's processes used in the block."""
-    used, before = {}, _cpu_so_far(home)
+    used, before = {}, cpu_so_far(home)
     yield used
-    used.update({name: seconds - before[name] for name, seconds in _cpu_so_far(home).items()})
+    used.update({name: seconds - before[name] for name, seconds in cpu_so_far(home).items()})
 
 
-def _cpu_so_far(home):
+def cpu_so_far(home):
     totals = dict.fromkeys(PROCESSES, 0.0)
     for name in PROCESSES:
         for process in processes.find(home, name):

@@ -28,7 +28,9 @@ async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
     introspects_at = await introspection.keep_schedule(pool, ref, manifest)
     undone = await errands.next_up(pool, ref)
     policy = await agents.policy(pool, ref, manifest)
-    shown = gauges.Gauges(triggers=list(trigger.gauges), revision=now.revision, traffic=traffic)
+    shown = gauges.Gauges(
+        triggers=list(trigger.gauges), revision=now.revision, traffic=traffic, cooldown=policy.cooldown
+    )
     await gauges.save(pool, ref, shown, stages=len(policy.stages), asks=await _asks(pool, ref, policy, now.live))
     return m.Surveyed(
         feedback_total=counts[tallies.FEEDBACK],

@@ -16,6 +16,8 @@ from strop.store.database import Db, key
 
 _FIELDS = [field.name for field in fields(Case)]
 _COLUMNS = ("id", "seq", "held_out", "source", "complaint", "critical", "retired", "failed_on")
+_IN_ORDER = "not retired and seq > 0"  # the condition of the index cases_by_side
+_NEWEST = "order by seq desc limit $4"
 
 
 async def _select(db: Db, ref: Ref, rest: str, *arguments: object) -> list[Case]:
@@ -31,7 +33,7 @@ async def by_id(db: Db, ref: Ref, ids: Iterable[str]) -> dict[str, Case]:
 
 async def study(db: Db, ref: Ref, limit: int) -> list[Case]:
     """The newest study cases, oldest first."""
-    return (await _select(db, ref, "not retired and not held_out order by seq desc limit $3", limit))[::-1]
+    return (await _select(db, ref, f"{_IN_ORDER} and not held_out order by seq desc limit $3", limit))[::-1]
 
 
 async def unseen(db: Db, ref: Ref, *, after: int | None, with_expected: bool, limit: int) -> list[Case]:
@@ -39,13 +41,17 @@ async def unseen(db: Db, ref: Ref, *, after: int | None, with_expected: bool, li
 
     Unrated runs come last, in what room the other ordinary cases leave, and with no expected answer.
     """
-    where = "not retired and (held_out or seq > $3) and (has_expected or source = 'sample' or not $4)"
-    rest = f"{where} and complaint = $5 order by source = 'sample', seq desc limit $6"
-    return [
-        case
-        for complaint in (True, False)
-        for case in await _select(db, ref, rest, after, with_expected, complaint, limit)
-    ]
+    found = []
+    for stratum, index in (("complaint", "not retired"), ("not complaint", _IN_ORDER)):
+        usable = f"{index} and {stratum} and source <> 'sample' and (has_expected or not $3)"
+        newest = await _select(db, ref, f"{usable} and held_out {_NEWEST}", with_expected, limit)
+        if after is not None:
+            later = f"{usable} and not held_out and seq > $5 {_NEWEST}"
+            newest += await _select(db, ref, later, with_expected, limit, after)
+        newest = sorted(newest, key=lambda case: -case.seq)[:limit]
+        unrated = f"source = 'sample' and not retired and {stratum} and (held_out or seq > $3) {_NEWEST}"
+        found += newest + await _select(db, ref, unrated, after, limit - len(newest))
+    return found
 
 
 async def sampled(db: Db, ref: Ref) -> dict[str, Case]:
@@ -54,7 +60,8 @@ async def sampled(db: Db, ref: Ref) -> dict[str, Case]:
 
 async def count_labelled(db: Db, ref: Ref, enough: int) -> int:
     """Held-out ordinary cases with an expected answer, counted no further than `enough`."""
-    return len(await _select(db, ref, "held_out and not retired and not complaint and has_expected limit $3", enough))
+    rest = f"{_IN_ORDER} and held_out and not complaint and has_expected order by seq desc limit $3"
+    return len(await _select(db, ref, rest, enough))
 
 
 async def split(db: Db, ref: Ref, coming: Iterable[tuple[Json, str | None]]) -> Split:
@@ -73,7 +80,7 @@ async def critical(db: Db, ref: Ref) -> list[Case]:
 
 async def rated(db: Db, ref: Ref, each: int) -> list[Case]:
     """The newest answers that people rated badly, and those that they rated well."""
-    newest = "not retired and source = 'feedback' and (failed_on is null) = $3 order by seq desc limit $4"
+    newest = f"{_IN_ORDER} and source = 'feedback' and (failed_on is null) = $3 {_NEWEST}"
     sides = [await _select(db, ref, newest, good, each * 5) for good in (False, True)]
     return [case for side in sides for case in [case for case in side if case.output is not None][:each]]
 

@@ -1,9 +1,12 @@
 """Reading new feedback: joining it to its run, telling failures, and making cases of it."""
 
+import math
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from strop.core import conversations
 from strop.core.cases import (
@@ -23,6 +26,7 @@ from strop.core.triggers import SCORE
 from strop.core.values import Json
 from strop.store import cases, exposures, intake, quality, tallies
 from strop.store.database import Db, Pool, key, lock_cases, transaction
+from strop.store.lookups import rows_with
 
 BATCH = 1_000
 _INHERITED = ("input", "output", "key", "conversation")
@@ -31,12 +35,12 @@ _INHERITED = ("input", "output", "key", "conversation")
 # That may be a correction too, so `old` follows the chain back, for ten steps at most in case it is a ring.
 # Each `limit 1` forces a look-up by key. With no statistics on an agent yet, a plain join scans all its rows for each.
 _JOINED = """
-    select f.id, f.body, f.crash or f.outcome as measured, f.replaces, f.case_id, old.bodies as old_bodies,
+    select f.id, f.seq, f.body, f.crash or f.outcome as measured, f.replaces, f.case_id, old.bodies as old_bodies,
            runs.body as run_body, runs.seq as run_seq, f.grade,
            coalesce(runs.created_at, old.at, f.created_at) as at,
            coalesce(runs.version, old.version, f.version) as version, next.id is not null as replaced
-    from feedback f
-    left join lateral (select id from feedback where (workspace, agent, replaces) = ($1, $2, f.id) limit 1) next on true
+    from {items} f
+    left join lateral (select id from {corrections} found limit 1) next on true
     left join lateral (
         with recursive chain as (
             select 1 as steps, * from feedback where (workspace, agent, id) = ($1, $2, f.replaces)
@@ -56,7 +60,18 @@ _JOINED = """
     left join lateral (
         select * from runs where (workspace, agent, id) = ($1, $2, coalesce(f.run, old.run)) limit 1
     ) runs on true
-    where f.workspace = $1 and f.agent = $2
+"""
+_CORRECTIONS = rows_with("feedback", "replaces", "f.id")
+_UNREAD = f"""
+    {_JOINED.format(items="feedback", corrections=_CORRECTIONS)}
+    where f.workspace = $1 and f.agent = $2 and not f.digested and f.seq > $3
+      and (f.run is null or f.has_input or runs.id is not null)
+      and (f.replaces is null or old.whole or f.has_input or f.run is not null)
+    order by f.seq limit {BATCH}
+"""
+_OF_CASE = f"""
+    {_JOINED.format(items=rows_with("feedback", "case_id", "$3"), corrections=_CORRECTIONS)}
+    where not f.replaced order by f.seq
 """
 
 
@@ -71,7 +86,7 @@ class _Read:
     ungraded: bool = False
     at: datetime | None = None  # when the answer that it is about was given
 
-    @property
+    @cached_property
     def case(self) -> str | None:
         return None if self.item.input is None else case_id(self.item.input)
 
@@ -108,21 +123,21 @@ async def _read(db: Db, ref: Ref, manifest: Manifest, row: Json) -> _Read:
     return _Read(item, row["version"], failure, row["replaced"], alone, run.get("tool_calls", ()), at=row["at"])
 
 
-async def digest(pool: Pool, ref: Ref, manifest: Manifest) -> None:
-    """Rows are claimed by a flag, since a cursor would skip one that commits late."""
+async def digest(pool: Pool, ref: Ref, manifest: Manifest, seconds: float = math.inf) -> bool:
+    """Return whether all was read within the time.
+
+    Rows are claimed by a flag, since a lasting cursor would skip one that commits late. Such a row brings its own wake.
+    """
+    after, end = 0, time.monotonic() + seconds
     while True:
         async with transaction(pool) as db:
             await lock_cases(db, ref)
-            rows = await db.fetch(
-                f"""{_JOINED} and not f.digested and (f.run is null or f.has_input or runs.id is not null)
-                    and (f.replaces is null or old.whole or f.has_input or f.run is not null)
-                    order by f.seq limit {BATCH}""",
-                *key(ref),
-            )
+            rows = await db.fetch(_UNREAD, *key(ref), after)
             if rows:
                 await _digest_batch(db, ref, manifest, [await _read(db, ref, manifest, row) for row in rows])
-        if len(rows) < BATCH:
-            return
+        if len(rows) < BATCH or time.monotonic() > end:
+            return len(rows) < BATCH
+        after = rows[-1]["seq"]
 
 
 async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]) -> None:
@@ -131,7 +146,7 @@ async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]
     withdrawn = await _withdraw(db, ref, [read.item.replaces for read in batch if read.item.replaces], counts)
     undone = {case for case in withdrawn.values() if case}
     before = await cases.by_id(db, ref, {read.case for read in batch if read.case} | undone)
-    after = before | {name: await _rebuilt(db, ref, manifest, before[name]) for name in undone}
+    after = before | {name: await rebuilt(db, ref, manifest, before[name]) for name in undone}
     split = await cases.split(db, ref, [(read.item.input, read.item.conversation) for read in batch if read.case])
     for read in batch:
         if read.stands_for_a_run:
@@ -147,43 +162,46 @@ async def _digest_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read]
                 split.place(after.get(name), read.item.input, read.item.conversation, study=study)
             )
     counts.update(await cases.save(db, ref, after.values(), before, split))
-    scored = SCORE in manifest.trigger.floors
-    await db.executemany(
-        """
-        update feedback set digested = true, failure = $4, replaced = $5, version = $6, case_id = $7,
-            key = $8, author = $9, critical = $10, score = $11, counted_at = $12,
-            claimed_by = coalesce(
-                (select 0 from reverts r where (r.workspace, r.agent, r.version) = ($1, $2, $6)), claimed_by
-            )
-        where (workspace, agent, id) = ($1, $2, $3)
-        """,
-        [
-            (
-                *key(ref),
-                read.item.id,
-                read.failure,
-                read.replaced,
-                read.version,
-                None if read.replaced else read.case,
-                read.item.key,
-                read.item.author,
-                bool(read.item.critical),
-                read.score if scored else None,
-                None if read.replaced or read.score is None else read.at,
-            )
-            for read in batch
-        ],
-    )
-    if ungraded := [read.item.id for read in batch if read.ungraded]:
-        await db.execute(
-            "update feedback set ungraded = true, failure = true where workspace = $1 and agent = $2 and id = any($3)",
-            *key(ref),
-            ungraded,
-        )
+    await _mark_read(db, ref, batch, scored=SCORE in manifest.trigger.floors)
     complained_of = [read.item.run for read in batch if read.failure and read.item.run]
     await exposures.place_bets(db, ref, complained_of, [read.item.replaces for read in batch if read.item.replaces])
     await quality.count_ratings(db, ref, [read.item.id for read in batch if read.item.id], list(withdrawn))
     await tallies.add(db, ref, counts)
+
+
+async def _mark_read(db: Db, ref: Ref, batch: list[_Read], *, scored: bool) -> None:
+    # Each row finds its values by its id. A join would be planned for the one row that a new agent seems to have.
+    await db.execute(
+        """
+        update feedback f set digested = true,
+            (failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at, claimed_by) = (
+                select failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at, case
+                    when version = any(array(select r.version from reverts r where (r.workspace, r.agent) = ($1, $2)))
+                    then 0 else f.claimed_by end
+                from jsonb_to_record($4::jsonb -> f.id) as new (failure boolean, ungraded boolean, replaced boolean,
+                    version int, case_id text, key text, author text, critical boolean, score float8,
+                    counted_at timestamptz)
+            )
+        where workspace = $1 and agent = $2 and id = any($3)
+        """,
+        *key(ref),
+        [read.item.id for read in batch],
+        {
+            read.item.id: {
+                "failure": read.failure or read.ungraded,
+                "ungraded": read.ungraded,
+                "replaced": read.replaced,
+                "version": read.version,
+                "case_id": None if read.replaced else read.case,
+                "key": read.item.key,
+                "author": read.item.author,
+                "critical": bool(read.item.critical),
+                "score": read.score if scored else None,
+                "counted_at": read.at.isoformat() if read.at and not read.replaced and read.score is not None else None,
+            }
+            for read in batch
+        },
+    )
 
 
 async def _withdraw(db: Db, ref: Ref, ids: list[str], counts: Counter[str]) -> dict[str, str | None]:
@@ -205,9 +223,9 @@ async def _withdraw(db: Db, ref: Ref, ids: list[str], counts: Counter[str]) -> d
     return {row["id"]: row["case_id"] for row in rows}
 
 
-async def _rebuilt(db: Db, ref: Ref, manifest: Manifest, case: Case) -> Case:
+async def rebuilt(db: Db, ref: Ref, manifest: Manifest, case: Case) -> Case:
     case = without_feedback(case)
-    for row in await db.fetch(f"{_JOINED} and f.case_id = $3 and not f.replaced order by f.seq", *key(ref), case.id):
+    for row in await db.fetch(_OF_CASE, *key(ref), case.id):
         case = (await _read(db, ref, manifest, row)).applied_to(case)
     return case
 

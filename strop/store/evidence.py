@@ -52,7 +52,7 @@ async def runs(db: Db, ref: Ref, limit: int) -> list[dict[str, Json]]:
     """The latest, oldest first. Those of a reverted version say nothing of the agent as it is."""
     rows = await db.fetch(
         """
-        select seq, version, body from runs where workspace = $1 and agent = $2
+        select seq, version, body from runs where workspace = $1 and agent = $2 and seq > 0
           and version not in (select version from reverts where workspace = $1 and agent = $2)
         order by seq desc limit $3
         """,

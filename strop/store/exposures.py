@@ -10,6 +10,7 @@ from strop.core.messages import Ref
 from strop.core.rollout import RECENT, Mean, Side, Stage
 from strop.store import agents, tallies
 from strop.store.database import Db, key
+from strop.store.lookups import rows_with
 
 WINDOW = 5_000  # the latest runs of a version that its means are taken over
 STAGE_WINDOW = 200_000
@@ -48,13 +49,13 @@ async def place_bets(db: Db, ref: Ref, runs: Sequence[str], withdrawn: Sequence[
             "delete from bets where workspace = $1 and agent = $2 and feedback = any($3)", *key(ref), withdrawn
         )
     await db.execute(
-        """
+        f"""
         insert into bets
         select $1, $2, e.rollout, e.unit, e.on_new, e.share, f.id
         from unnest($3::text[]) as named (run),
              lateral (select * from exposures where (workspace, agent, run) = ($1, $2, named.run) limit 1) e,
-             lateral (select id, seq from feedback where (workspace, agent, run) = ($1, $2, named.run)
-                      and failure and not replaced order by seq limit 1) f
+             lateral (select id, seq from {rows_with("feedback", "run", "named.run")} about
+                      where failure and not replaced order by seq limit 1) f
         where e.share < 100 order by e.unit, f.seq
         on conflict do nothing
         """,

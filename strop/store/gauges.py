@@ -12,6 +12,7 @@ class Gauges(BaseModel):
     triggers: list[Gauge] = []
     revision: int = 0  # of the routing that `traffic` is about
     traffic: rollout.Reading = rollout.Reading()
+    cooldown: float = 0  # in seconds
 
 
 async def save(db: Db, ref: Ref, gauges: Gauges, *, stages: int, asks: int | None) -> None:

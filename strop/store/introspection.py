@@ -22,7 +22,8 @@ async def latest_runs(db: Db, ref: Ref, most: int) -> list[Run]:
         """
         select version, body from (
             select *, sum(octet_length(body::text)) over (order by seq desc) as size from (
-                select seq, version, body from runs where workspace = $1 and agent = $2 order by seq desc limit $3
+                select seq, version, body from runs where workspace = $1 and agent = $2 and seq > 0
+                order by seq desc limit $3
             ) newest
         ) sized where size <= $4 order by seq
         """,

@@ -45,10 +45,9 @@ async def set_grade(db: Db, ref: Ref, item: str, grade: dict[str, Json]) -> None
 async def tally(db: Db, ref: Ref, cycle: int) -> tuple[int, int]:
     """Of what this cycle claimed: the results that were graded good, and the failures."""
     row = await db.fetchrow(
-        """
-        select count(*) filter (where grade is not null and not failure),
-               count(*) filter (where failure and not ungraded)
-        from feedback where workspace = $1 and agent = $2 and claimed_by = $3 and not replaced
+        f"""
+        select count(*), (select count(*) from feedback where {_CLAIMED} and not ungraded) from feedback
+        where workspace = $1 and agent = $2 and claimed_by = $3 and grade is not null and not failure and not replaced
         """,
         *key(ref),
         cycle,

@@ -2,8 +2,10 @@
 
 from datetime import timedelta
 
-from strop.core.messages import Ref
+from strop.core.lifecycle import State
+from strop.core.messages import Policy, Ref, Surveyed
 from strop.core.values import Json
+from strop.store import tallies
 from strop.store.database import Db, key
 
 LATELY = timedelta(days=1)  # how long a revert is news
@@ -65,6 +67,41 @@ async def page(db: Db, workspace: str, named: str, after: tuple[int, str], limit
         limit,
     )
     return [dict(row, need=NEEDS[row["rank"]]) for row in rows]
+
+
+async def at_rest(db: Db, workspace: str) -> list[State]:
+    """The agents with nothing in hand: no cycle, rollout, errand or unread feedback."""
+    own = "workspace = $1 and agent = a.agent"
+    rows = await db.fetch(
+        f"""
+        select agent, live, paused, gauges,
+               (select coalesce(max(cycle), 0) from cycles where {own}) as cycles,
+               coalesce((select count from tallies where {own} and name = $2), 0) as feedback,
+               greatest((select max(created_at) from versions where {own} and cycle is not null),
+                        (select max(updated_at) from cycles where {own} and state = 'handed_over')) as published
+        from agents a, lateral (select gauges from surveys where {own} limit 1) survey
+        where workspace = $1 and live = stable and (gauges ->> 'revision')::int = revision and agent not in (
+            select agent from cycles where workspace = $1 and state in ('queued', 'running', 'waiting')
+            union select agent from errands where workspace = $1 and state = 'pending'
+            union select agent from outbox where workspace = $1
+        ) and (select seq from feedback where {own} and not digested order by seq limit 1) is null
+        """,
+        workspace,
+        tallies.FEEDBACK,
+    )
+    return [
+        State(
+            ref=Ref(workspace=workspace, agent=agent),
+            lineage=[live],
+            stable=live,
+            paused=paused,
+            cycles=cycles,
+            last_publish_at=published,
+            policy=Policy(cooldown=gauges["cooldown"]),
+            survey=Surveyed(feedback_total=feedback, progress="; ".join(each["text"] for each in gauges["triggers"])),
+        )
+        for agent, live, paused, gauges, cycles, feedback, published in rows
+    ]
 
 
 async def latest_versions(db: Db, ref: Ref, most: int) -> list[dict[str, Json]]:

@@ -1,0 +1,13 @@
+"""Look-ups that use their index although PostgreSQL has no statistics on the agent yet."""
+
+
+def rows_with(table: str, column: str, value: str) -> str:
+    """A subquery for the agent's rows with this value, in a column that is not the primary key.
+
+    The planner then expects one row of the agent in all, and may as well walk the primary key. An order that only the
+    column's own index has tips the choice. With `=` it would drop that order, and `offset 0` keeps other tests out.
+    """
+    return f"""(
+        select * from {table} where workspace = $1 and agent = $2 and {column} between {value} and {value}
+        order by {column} offset 0
+    )"""

@@ -1,0 +1,99 @@
+"""The work on new feedback does not grow with an agent's past, although PostgreSQL has no statistics on that past."""
+
+import pytest
+
+from strop.core.feedback import Feedback, Run
+from strop.core.manifest import parse_manifest
+from strop.core.messages import Ref
+from strop.server import statuses
+from strop.steps import survey
+from strop.store import cases, database, digest, evidence, intake, introspection, results, sampling
+from tests.agents import complaints
+
+PAST = 3_000
+TABLES = ("runs", "feedback", "cases")
+
+
+class OneTransaction:
+    """Stands for a pool, so that the statistics of one transaction hold all that was read, and nothing is kept."""
+
+    def __init__(self, connection):
+        self._connection = connection
+
+    def __getattr__(self, name):
+        return getattr(self._connection, name)
+
+    def acquire(self):
+        return self
+
+    async def __aenter__(self):
+        return self._connection
+
+    async def __aexit__(self, *_):
+        pass
+
+
+@pytest.fixture
+async def pool(stack):
+    async with await database.connect(stack.database_url) as connected:
+        yield connected
+
+
+async def rows_read(db):
+    return await db.fetchval(
+        "select sum(seq_tup_read + idx_tup_fetch) from pg_stat_xact_user_tables where relname = any($1)", TABLES
+    )
+
+
+async def test_new_feedback_is_dealt_with_without_reading_the_past(register, pool):
+    agent = register(trigger={"within": "1h"})
+    agent.rest()
+    ref, manifest = Ref(workspace="default", agent=agent.name), parse_manifest(agent.folder["strop.toml"].encode())
+    async with pool.acquire() as connection:
+        db = OneTransaction(connection)
+        await db.execute("begin")
+        try:
+            await intake.add_runs(db, ref, [Run(id=n, input=f"billing {n}?", output="billing") for n in range(PAST)], 1)
+            await intake.add_feedback(db, ref, [Feedback(id=n, run=n, score=n % 2) for n in range(PAST)], 1)
+            await digest.digest(db, ref, manifest)
+            await db.execute("update feedback set created_at = now() - interval '1 day' where agent = $1", agent.name)
+            await db.execute(
+                "insert into exposures values ('default', $1, '7', default, 2, 2, 10, true, 'u', false, '{}')",
+                agent.name,
+            )
+            news = [Feedback(id="complaint", run=7, score=0), Feedback(id="correction", replaces=8, score=1)]
+            await intake.add_feedback(db, ref, news, 1)
+            work = {
+                "a survey": lambda: survey.survey(db, ref),
+                "steps": lambda: intake.steps_of(db, ref, ["7", "8"]),
+                "latest runs": lambda: evidence.runs(db, ref, 10),
+                "runs to study": lambda: introspection.latest_runs(db, ref, 10),
+                "study cases": lambda: cases.study(db, ref, 10),
+                "unseen cases": lambda: cases.unseen(db, ref, after=PAST, with_expected=False, limit=10),
+                "sampled cases": lambda: cases.sampled(db, ref),
+                "critical cases": lambda: cases.critical(db, ref),
+                "graded results": lambda: results.tally(db, ref, 1),
+            }
+            read = {}
+            for name, do in work.items():
+                before = await rows_read(db)
+                await do()
+                read[name] = await rows_read(db) - before
+            assert await db.fetchval("select count(*) from feedback where agent = $1 and not digested", agent.name) == 0
+            before = await rows_read(db)
+            assert len(await sampling._draw(db, ref, manifest, 20)) == 20
+            read["a draw, beyond its window"] = await rows_read(db) - before - PAST
+        finally:
+            await db.execute("rollback")
+    assert {name: count for name, count in read.items() if count > PAST / 10} == {}
+
+
+async def test_the_records_give_a_resting_agents_status_as_its_workflow_does(register, pool):
+    resting, waiting = register(trigger={"failures": 20}), register()
+    resting.send(complaints("refund", 3))
+    waiting.send([{"run": "not yet sent", "score": 0}])
+    asked = resting.rest()
+    waiting.rest()
+    known = await statuses.from_records(pool, "default")
+    assert known[resting.name].model_dump(mode="json") == asked | {"last_outcome": None}
+    assert "3 of 20 failures" in asked["detail"] and waiting.name not in known
