@@ -12,6 +12,7 @@ from strop.core.feedback import Feedback, Parsed, Run, SuiteCase, parse
 from strop.core.outcomes import Outcome
 from strop.core.values import Json, digest
 from strop.errors import InputError, TooLargeError
+from strop.server import audit
 from strop.server.context import About
 from strop.server.limits import BODY_BYTES
 from strop.store import agents, cases, exposures, intake, outcomes, sampling, tallies
@@ -103,6 +104,7 @@ async def import_rows(
                 total += len(items)
                 added += await intake.add_feedback(db, about.ref, items, about.routing.live)
             await tallies.add(db, about.ref, {tallies.FEEDBACK: added})
+        await audit.note(about, "imported", f"imported {added:,} new of {total:,} rows as {kind}", db=db)
         if added:
             await intake.request_wake(db, about.ref)
     about.conductor.outbox_filled()

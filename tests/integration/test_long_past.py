@@ -51,7 +51,8 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
     ref, manifest = Ref(workspace="default", agent=agent.name), parse_manifest(agent.folder["strop.toml"].encode())
     async with pool.acquire() as connection:
         db = OneTransaction(connection)
-        await db.execute("begin")
+        undone = connection.transaction()
+        await undone.start()
         try:
             await intake.add_runs(db, ref, [Run(id=n, input=f"billing {n}?", output="billing") for n in range(PAST)], 1)
             await intake.add_feedback(db, ref, [Feedback(id=n, run=n, score=n % 2) for n in range(PAST)], 1)
@@ -84,7 +85,7 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
             assert len(await sampling._draw(db, ref, manifest, 20)) == 20
             read["a draw, beyond its window"] = await rows_read(db) - before - PAST
         finally:
-            await db.execute("rollback")
+            await undone.rollback()
     assert {name: count for name, count in read.items() if count > PAST / 10} == {}
 
 
