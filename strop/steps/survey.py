@@ -11,12 +11,14 @@ from strop.steps.triggers import check_outcomes, read_triggers
 from strop.store import agents, cycles, digest, errands, exposures, gauges, introspection, sampling, tallies
 from strop.store.database import Db, Pool
 
+READING_SECONDS = 5  # the workflow answers no request during a survey, so a backlog is read over several
+
 
 async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
     now = await agents.standing(pool, ref)
     manifest = await agents.manifest_of(pool, ref, now.live)
     checks = await check_outcomes(pool, ref, manifest.outcomes, now.live)
-    await digest.digest(pool, ref, manifest)
+    all_read = await digest.digest(pool, ref, manifest, READING_SECONDS)
     if await sampling.is_due(pool, ref):
         await sampling.sample(pool, ref, manifest)
     trigger = triggers.combined([await read_triggers(pool, ref, manifest, now.live), checks.named("outcomes")])
@@ -34,6 +36,7 @@ async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
     await gauges.save(pool, ref, shown, stages=len(policy.stages), asks=await _asks(pool, ref, policy, now.live))
     return m.Surveyed(
         feedback_total=counts[tallies.FEEDBACK],
+        behind=not all_read,
         due=trigger.due,
         progress=trigger.progress,
         wake_at=min(filter(None, (trigger.wake_at, introspects_at)), default=None),

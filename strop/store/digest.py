@@ -26,7 +26,7 @@ from strop.core.triggers import SCORE
 from strop.core.values import Json
 from strop.store import cases, exposures, intake, quality, tallies
 from strop.store.database import Db, Pool, key, lock_cases, transaction
-from strop.store.lookups import rows_with
+from strop.store.lookups import UNREAD, rows_with
 
 BATCH = 1_000
 _INHERITED = ("input", "output", "key", "conversation")
@@ -62,7 +62,7 @@ _JOINED = """
     ) runs on true
 """
 _CORRECTIONS = rows_with("feedback", "replaces", "f.id")
-_UNREAD = f"""
+_NEXT_BATCH = f"""
     {_JOINED.format(items="feedback", corrections=_CORRECTIONS)}
     where f.workspace = $1 and f.agent = $2 and not f.digested and f.seq > $3
       and (f.run is null or f.has_input or runs.id is not null)
@@ -132,7 +132,7 @@ async def digest(pool: Pool, ref: Ref, manifest: Manifest, seconds: float = math
     while True:
         async with transaction(pool) as db:
             await lock_cases(db, ref)
-            rows = await db.fetch(_UNREAD, *key(ref), after)
+            rows = await db.fetch(_NEXT_BATCH, *key(ref), after)
             if rows:
                 await _digest_batch(db, ref, manifest, [await _read(db, ref, manifest, row) for row in rows])
         if len(rows) < BATCH or time.monotonic() > end:
@@ -233,9 +233,9 @@ async def rebuilt(db: Db, ref: Ref, manifest: Manifest, case: Case) -> Case:
 async def awaiting_runs(db: Db, ref: Ref) -> int:
     """Feedback that says nothing until the run that it names has been sent."""
     count: int = await db.fetchval(
-        """
-        select count(*) from feedback f
-        where workspace = $1 and agent = $2 and not digested and not has_input and run is not null
+        f"""
+        select count(*) from {UNREAD} f
+        where not has_input and run is not null
           and (select id from runs where (runs.workspace, runs.agent, runs.id) = ($1, $2, f.run)) is null
         """,
         *key(ref),

@@ -30,8 +30,11 @@ async def failures(db: Db, ref: Ref, trigger: Trigger) -> list[Failures]:
         f"""
         select count(*), case when $4 then key end as key, case when $5 then author end as author, measured from (
             select distinct on (1) coalesce('run ' || run, 'id ' || id), key, author, crash or outcome as measured
-            from feedback
-            where {_FRESH} and created_at > coalesce(now() - make_interval(secs => $3), '-infinity')
+            from (
+                select * from feedback
+                where {_FRESH} and created_at > coalesce(now() - make_interval(secs => $3), '-infinity')
+                order by claimed_by, created_at offset 0
+            ) along_the_index
             order by 1, measured desc{least}, key
         ) fresh group by 2, 3, 4
         """,
@@ -44,7 +47,15 @@ async def failures(db: Db, ref: Ref, trigger: Trigger) -> list[Failures]:
 
 
 async def critical_reports(db: Db, ref: Ref) -> int:
-    count: int = await db.fetchval(f"select count(*) from feedback where {_FRESH} and critical", *key(ref))
+    count: int = await db.fetchval(
+        """
+        select count(*) from (
+            select * from feedback where workspace = $1 and agent = $2 and critical and claimed_by is null
+            order by claimed_by offset 0
+        ) reports where failure and not replaced
+        """,
+        *key(ref),
+    )
     return count
 
 

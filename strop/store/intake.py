@@ -11,6 +11,7 @@ from strop.core.messages import Ref
 from strop.core.values import Json, clip
 from strop.store import agents, counters, outcomes, tallies
 from strop.store.database import Db, Pool, key, transaction
+from strop.store.lookups import UNREAD
 from strop.telemetry import spans
 
 
@@ -153,8 +154,8 @@ async def runs_matter(db: Db, ref: Ref) -> bool:
         return True
     return bool(
         await db.fetchval(
-            """
-            select live <> stable or exists (select from feedback where workspace = $1 and agent = $2 and not digested)
+            f"""
+            select live <> stable or exists (select from {UNREAD} unread)
             from agents where workspace = $1 and agent = $2
             """,
             *key(ref),

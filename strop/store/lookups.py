@@ -11,3 +11,6 @@ def rows_with(table: str, column: str, value: str) -> str:
         select * from {table} where workspace = $1 and agent = $2 and {column} between {value} and {value}
         order by {column} offset 0
     )"""
+
+
+UNREAD = "(select * from feedback where workspace = $1 and agent = $2 and not digested order by seq offset 0)"

@@ -27,7 +27,7 @@ class OneTransaction:
         return self
 
     async def __aenter__(self):
-        return self._connection
+        return self
 
     async def __aexit__(self, *_):
         pass

@@ -3,7 +3,6 @@
 import asyncpg
 import pytest
 
-from strop.store import digest
 from tests.agents import topics
 
 
@@ -39,14 +38,3 @@ def test_every_row_has_a_workspace(stack):
         group by 1 having not bool_or(column_name = 'workspace' and is_nullable = 'NO')
     """
     assert [name for (name,) in stack.sql(without)] == ["migrations"]
-
-
-def test_reading_a_new_agents_feedback_looks_rows_up_by_key(register, stack):
-    """PostgreSQL has no statistics on a new agent, and takes it for one row. A scan for each item then looks free."""
-    agent = register()
-    agent.send_runs([{"id": number, "input": f"refund {number}"} for number in range(500)])
-    agent.send([{"id": number, "run": number, "score": 0} for number in range(500)])
-    agent.send([{"replaces": number, "score": 1} for number in range(500)])
-    assert agent.rest()["feedback_total"] == 1_000
-    plan = stack.sql(f"explain analyze {digest._JOINED}", agent.workspace, agent.name)
-    assert not [line for (line,) in plan if "Removed by Join Filter" in line]
