@@ -62,9 +62,10 @@ _JOINED = """
     ) runs on true
 """
 _CORRECTIONS = rows_with("feedback", "replaces", "f.id")
+# If the planner saw the value of $3, it would know that `seq > 0`, and might walk the index of all feedback.
 _NEXT_BATCH = f"""
     {_JOINED.format(items="feedback", corrections=_CORRECTIONS)}
-    where f.workspace = $1 and f.agent = $2 and not f.digested and f.seq > $3
+    where f.workspace = $1 and f.agent = $2 and not f.digested and f.seq > (select $3::bigint)
       and (f.run is null or f.has_input or runs.id is not null)
       and (f.replaces is null or old.whole or f.has_input or f.run is not null)
     order by f.seq limit {BATCH}

@@ -9,6 +9,7 @@ from strop.core.origins import MOST_COUNTED, MOST_SHOWN, Grounds, Witness
 from strop.core.snapshot import File
 from strop.core.values import Json
 from strop.store.database import Db, key
+from strop.store.lookups import rows_with
 
 MOST_OF_ONE_CASE = 200
 
@@ -96,12 +97,12 @@ async def versions(db: Db, ref: Ref, numbers: Collection[int]) -> list[dict[str,
 async def said_of(db: Db, ref: Ref, case: str, until: datetime) -> list[Witness]:
     """The feedback on a case as it stood at that time, newest first."""
     rest = f"""
-        case_id = $3 and created_at <= $4 and not exists (
+        created_at <= $4 and not exists (
             select from feedback n where (n.workspace, n.agent, n.replaces) = ($1, $2, feedback.id)
               and n.created_at <= $4
         ) order by seq desc limit {MOST_OF_ONE_CASE}
     """
-    return await _witnesses(db, ref, rest, case, until)
+    return await _witnesses(db, ref, rows_with("feedback", "case_id", "$3"), rest, case, until)
 
 
 async def taken_up(db: Db, ref: Ref, cycle: int) -> tuple[list[Witness], int]:
@@ -116,15 +117,15 @@ async def taken_up(db: Db, ref: Ref, cycle: int) -> tuple[list[Witness], int]:
         *key(ref),
         cycle,
     )
-    return await _witnesses(db, ref, f"{claimed} limit {MOST_SHOWN}", cycle), count
+    return await _witnesses(db, ref, "feedback", f"{claimed} limit {MOST_SHOWN}", cycle), count
 
 
-async def _witnesses(db: Db, ref: Ref, rest: str, *arguments: object) -> list[Witness]:
+async def _witnesses(db: Db, ref: Ref, among: str, rest: str, *arguments: object) -> list[Witness]:
     rows = await db.fetch(
         f"""
         select id, case_id as case, run, created_at as at, crash, failure, replaced, body, grade,
                (select body from runs where (workspace, agent, id) = ($1, $2, f.run)) as run_body
-        from (select * from feedback where workspace = $1 and agent = $2 and {rest}) f order by seq desc
+        from (select * from {among} feedback where workspace = $1 and agent = $2 and {rest}) f order by seq desc
         """,
         *key(ref),
         *arguments,

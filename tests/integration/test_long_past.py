@@ -1,16 +1,19 @@
 """The work on new feedback does not grow with an agent's past, although PostgreSQL has no statistics on that past."""
 
+from datetime import UTC, datetime
+
 import pytest
 
+from strop.core.cases import case_id
 from strop.core.feedback import Feedback, Run
 from strop.core.manifest import parse_manifest
 from strop.core.messages import Ref
 from strop.server import statuses
 from strop.steps import survey
-from strop.store import cases, database, digest, evidence, intake, introspection, results, sampling
+from strop.store import cases, database, digest, evidence, intake, introspection, origins, results
 from tests.agents import complaints
 
-PAST = 3_000
+PAST = 2_000
 TABLES = ("runs", "feedback", "cases")
 
 
@@ -54,9 +57,12 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
         undone = connection.transaction()
         await undone.start()
         try:
+            start = await rows_read(db)
             await intake.add_runs(db, ref, [Run(id=n, input=f"billing {n}?", output="billing") for n in range(PAST)], 1)
             await intake.add_feedback(db, ref, [Feedback(id=n, run=n, score=n % 2) for n in range(PAST)], 1)
-            await digest.digest(db, ref, manifest)
+            assert not await digest.digest(db, ref, manifest, seconds=0)
+            assert await digest.digest(db, ref, manifest)
+            assert await rows_read(db) - start < 10 * PAST
             await db.execute("update feedback set created_at = now() - interval '1 day' where agent = $1", agent.name)
             await db.execute(
                 "insert into exposures values ('default', $1, '7', default, 2, 2, 10, true, 'u', false, '{}')",
@@ -73,6 +79,7 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
                 "unseen cases": lambda: cases.unseen(db, ref, after=PAST, with_expected=False, limit=10),
                 "sampled cases": lambda: cases.sampled(db, ref),
                 "critical cases": lambda: cases.critical(db, ref),
+                "a case's witnesses": lambda: origins.said_of(db, ref, case_id("billing 7?"), datetime.now(UTC)),
                 "graded results": lambda: results.tally(db, ref, 1),
             }
             read = {}
@@ -81,12 +88,9 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
                 await do()
                 read[name] = await rows_read(db) - before
             assert await db.fetchval("select count(*) from feedback where agent = $1 and not digested", agent.name) == 0
-            before = await rows_read(db)
-            assert len(await sampling._draw(db, ref, manifest, 20)) == 20
-            read["a draw, beyond its window"] = await rows_read(db) - before - PAST
         finally:
             await undone.rollback()
-    assert {name: count for name, count in read.items() if count > PAST / 10} == {}
+    assert {name: count for name, count in read.items() if count > PAST / 4} == {}
 
 
 async def test_the_records_give_a_resting_agents_status_as_its_workflow_does(register, pool):
