@@ -13,10 +13,12 @@ from pathlib import Path
 import typer
 
 import strop
+import strop.graph
 from strop.cli.main import app
 from strop.client.agent import Labels, Rating
 from strop.core import messages
 from strop.core.lifecycle import Status
+from strop.server import roles
 from strop.server.app import create
 from strop.testing import FakeStrop
 from strop.workflows.agent import AgentWorkflow
@@ -84,27 +86,33 @@ def routes():
         for method, route in methods.items():
             parameters = route.get("parameters", ())
             body = route.get("requestBody", {}).get("content", {}).get("application/json", {}).get("schema", {})
-            choices = [
-                f"`{each['name']}` is one of {listed(each['schema']['enum'])}."
-                for each in parameters
-                if each["in"] == "path" and "enum" in each["schema"]
-            ]
+            actions = next((each["schema"]["enum"] for each in parameters if each["name"] == "action"), None)
+            does = route.get("description") or route["summary"].capitalize() + "."
             groups["One agent" if "{agent}" in path else "The rest"].append(
                 (
                     f"`{method.upper()} {path}`",
-                    " ".join([route.get("description") or route["summary"].capitalize() + ".", *choices]),
+                    f"`action` is one of {listed(actions)}. {does}" if actions else does,
+                    _who_may(f"{method.upper()} {path}".replace("{action}", actions[0] if actions else "")),
                     listed(each["name"] for each in parameters if each["in"] == "query"),
                     listed(fields(body)),
                 )
             )
-    head = ("Route", "Does", "Query", "Body")
+    head = ("Route", "Does", "Roles", "Query", "Body")
     return "\n\n".join(f"## {title}\n\n{table(head, rows)}" for title, rows in groups.items())
+
+
+def _who_may(route):
+    if route in roles.OPEN:
+        return "anyone"
+    return ", ".join(role for role, routes in roles.ROUTES.items() if route in routes) or "operator only"
 
 
 def python():
     parts = []
     for name in strop.__all__:
         parts += _described(f"strop.{name}", getattr(strop, name))
+    if others := [name for name in strop.graph.__all__ if name not in strop.__all__]:
+        parts += ["## `strop.graph`", f"It also has {listed(others)}, which [Graphs](graphs.md#running) describes."]
     parts += _described("strop.testing.FakeStrop", FakeStrop)
     keywords = [(f"`{kind.__name__}`", listed(typing.get_type_hints(kind))) for kind in (Labels, Rating)]
     text = "\n\n".join([*parts, "## Keyword arguments", table(("Group", "Names"), keywords)])

@@ -63,7 +63,7 @@ def commands_in(script):
 
 def test_a_wrong_command_is_found():
     script = "A=1 strop up -d && strop aprove a  # strop no\nX=$(strop diff a --nope)\nstrop log a --limit x | less\n"
-    assert [bool(fault(words)) for words in commands_in(script + "strop log")] == [False, True, True, True, True]
+    assert [bool(fault(words)) for words in commands_in(script + "strop diff")] == [False, True, True, True, True]
     assert fault(["log"], whole=False) is None
     assert fault(["log", "--nope"], whole=False)
 

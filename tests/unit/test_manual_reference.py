@@ -13,6 +13,7 @@ from strop.telemetry.metrics import METRICS
 from tests import manual, reference
 from tests.manual import PAGES, ROOT
 from tests.unit.life import HOUR, STAGED, Life
+from tests.unit.test_gate import pairs, verdict_on
 
 REFERENCE = ROOT / "docs/reference"
 VARIABLE = re.compile(r"\bSTROP_[A-Z_]*[A-Z]\b")
@@ -73,6 +74,16 @@ def test_every_route_that_a_page_names_exists():
                 if not any(re.fullmatch(pattern, form) for pattern in patterns for form in forms):
                     wrong.append((manual.name(page), text))
     assert wrong == []
+
+
+def test_how_many_cases_the_gate_takes():
+    rows = re.findall(r"\| (\d+)% \| (\d+) \| (\d+) \|", (ROOT / "docs/reasons/gate.md").read_text())
+    assert rows
+    for share, *fewest in (map(int, row) for row in rows):
+        for complaints, count in zip((10, 50), fewest, strict=True):
+            trials = [pairs(won=complaints, complaint=True) + pairs(tied=tied) for tied in (count - 1, count)]
+            verdicts = [verdict_on(trial, share * 100, (100 - share) * 100).verdict for trial in trials]
+            assert verdicts == ["unsure", "better"]
 
 
 DIAGRAM = re.findall(r"(\w+) --> (\w+): (.*)", section(ROOT / "docs/reasons/architecture.md", "An agent's life"))
