@@ -98,6 +98,10 @@ def _cause(error: Exception) -> str:
     if isinstance(error, ConnectionRefusedError):
         return "Connection refused"
     text = " ".join(str(error).split())
+    if untrusted := re.search(r"InvalidCertificate\((\w+)", text):
+        return f"its certificate is refused ({untrusted[1]})"
     # Rust's errors come as nested debug output, with the readable part quoted innermost.
     quoted: list[str] = re.findall(r'(?:message|error): "([^"]+)"', text)
+    if not quoted and "tonic::transport" in text:
+        return "it does not answer as Temporal would"
     return (quoted[-1] if quoted else text or type(error).__name__).rstrip(".")

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import ActivityInboundInterceptor, ExecuteActivityInput, Interceptor
 
 from strop.sandbox import shift
@@ -29,7 +29,10 @@ class _Inbound(ActivityInboundInterceptor):
             details = activity.cancellation_details()
             if not activity.is_worker_shutdown() or (details and details.cancel_requested):
                 raise
-            raise ApplicationError("Its worker stopped.", type="HandedBack", next_retry_delay=AT_ONCE) from None
+            activity.logger.info("Handed %s back to Temporal.", activity.info().activity_type)
+            raise ApplicationError(
+                "Its worker stopped.", next_retry_delay=AT_ONCE, category=ApplicationErrorCategory.BENIGN
+            ) from None
         finally:
             stopping.cancel()
 

@@ -70,7 +70,7 @@ async def migrate(pool: Pool) -> None:
 async def answers(pool: Pool, seconds: float) -> bool:
     try:
         await asyncio.wait_for(pool.fetchval("select 1"), seconds)
-    except (TimeoutError, *UNREACHABLE):
+    except (TimeoutError, asyncpg.PostgresError, *UNREACHABLE):
         return False
     return True
 

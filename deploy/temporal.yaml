@@ -1,0 +1,9 @@
+# Temporal's dynamic configuration.
+
+# Agents take turns on a task queue, however much one of them has queued.
+matching.enableFairness:
+  - value: true
+
+# SQL holds ids of 255 characters, where Temporal's default allows 1,000.
+limit.maxIDLength:
+  - value: 255
