@@ -1,5 +1,6 @@
 """The embedded Temporal: its development server, on a SQLite file."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -9,6 +10,12 @@ from strop.home import Home
 from strop.workers.ports import HOST
 
 EMBEDDED = "STROP_EMBEDDED_TEMPORAL"  # set for the processes whose Temporal is Strop's own to configure
+# Agents take turns only within a partition of a task queue, so there is one.
+FAIRNESS = {
+    "matching.enableFairness": True,
+    "matching.numTaskqueueReadPartitions": 1,
+    "matching.numTaskqueueWritePartitions": 1,
+}
 
 
 def data_folder(home: Home) -> Path:
@@ -51,7 +58,7 @@ def command(home: Home, port: int, ui_port: int) -> list[str]:
         f"--ui-port={ui_port}",
         f"--db-filename={_database(home).name}",
         "--sqlite-pragma=journal_mode=WAL",
-        "--dynamic-config-value=matching.enableFairness=true",
+        *(f"--dynamic-config-value={name}={json.dumps(value)}" for name, value in FAIRNESS.items()),
     ]
 
 

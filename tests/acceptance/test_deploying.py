@@ -15,12 +15,13 @@ from urllib.parse import urlsplit
 import asyncpg
 import httpx2
 import pytest
+from ruamel.yaml import YAML
 
 from strop.client.api import Api
 from strop.errors import InputError, StropError
 from strop.server import owner
 from strop.store import database
-from strop.workers import external, ports
+from strop.workers import external, ports, temporal
 from tests.acceptance.modelled import ASKS, KNOWN, modelled, reading, route
 from tests.agents import Agent, complaints, router, topics
 from tests.compose import ROOT, SECRETS, Process, Project, run_script
@@ -107,6 +108,11 @@ def test_compose_pins_images_and_opens_little(project):
     copied = {name for line in re.findall(r"^COPY (?!--)(.*) \S+$", dockerfile, re.MULTILINE) for name in line.split()}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
     assert all((ROOT / name).exists() for name in copied)
+
+
+def test_its_temporal_is_as_fair_as_the_embedded_one():
+    settings = YAML(typ="safe").load(ROOT / "deploy/temporal.yaml")
+    assert {name: settings[name][0]["value"] for name in temporal.FAIRNESS} == temporal.FAIRNESS
 
 
 def test_the_services_improve_an_agent_whichever_api_is_asked(team, doorman):
