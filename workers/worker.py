@@ -119,7 +119,7 @@ async def serve(
                 if listener:
                     probes.answer(listener, lambda: _fault(client, pool, stop))
                 log.info("The worker is ready.")
-                started(listener and connections.address_of(listener))
+                started(connections.address_of(listener) if listener else None)
                 await asyncio.wait([asyncio.create_task(stop.wait()), *running], return_when=asyncio.FIRST_COMPLETED)
                 stop.set()
                 _end_within(grace + AFTER_GRACE)
