@@ -31,6 +31,8 @@ _MIGRATION_LOCK = 0x5712_0F
 # Statistics lag behind an agent that grows fast, and a plan kept from its small days reads all its rows for each
 # look-up. Bitmap scans lose an index's order, and never clear away its dead entries.
 _PLANNING = {"plan_cache_mode": "force_custom_plan", "enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
+# A machine that vanishes inside a transaction would otherwise keep its locks for the kernel's two hours.
+_KEEPALIVE = {"tcp_keepalives_idle": "20", "tcp_keepalives_interval": "5", "tcp_keepalives_count": "3"}
 
 
 async def _read_json(connection: "asyncpg.Connection[asyncpg.Record]") -> None:
@@ -43,7 +45,7 @@ async def _keep_session(_: object) -> None:
 
 
 async def connect(url: str) -> Pool:
-    pool = await FairPool(url, init=_read_json, reset=_keep_session, server_settings=_PLANNING)
+    pool = await FairPool(url, init=_read_json, reset=_keep_session, server_settings=_PLANNING | _KEEPALIVE)
     try:
         await migrate(pool)
     except BaseException:
