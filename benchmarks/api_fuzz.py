@@ -39,10 +39,15 @@ LAST = ("archive", "forget", "DELETE")  # routes that may take away what the oth
 LEFT_OUT = ("backup", "restore")
 
 
+@schemathesis.serializer("application/x-ndjson", "application/x-protobuf")
+def as_it_is(_, value):
+    return value if isinstance(value, bytes) else str(getattr(value, "data", value)).encode(errors="surrogatepass")
+
+
 class Fuzzer:
     def __init__(self, stack, api, folder):
         self.stack, self.folder = stack, folder
-        self.statuses, self.faults = Counter(), {}
+        self.statuses, self.faults = Counter(), set()
         self.files = router(outcomes={"after": "1h"})
         self.agent = agent = Agent.register(api, self.files)
         agent.send_runs([{"id": "1", "input": "refund 1", "output": "unknown"}])
@@ -88,7 +93,9 @@ class Fuzzer:
 
     def note(self, case, kind, detail):
         asked = f"{case.path_parameters!a} {case.query!a} {case.headers!a} {case.body!a}"
-        self.faults.setdefault(f"{case.operation.label}: {kind}", f"{asked[:600]}\n    {detail[:400]!a}")
+        if (fault := f"{case.operation.label}: {kind}") not in self.faults:
+            self.faults.add(fault)
+            print(f"{fault}\n    {asked[:600]}\n    {detail[:400]!a}", flush=True)
 
     def fuzz(self, operation, mode, examples):
         @settings(
@@ -135,8 +142,6 @@ def main():
             if fuzzer.faults:
                 (log := Path(top).with_name(f"{Path(top).name}-api.log")).write_text(stack.log("api"))
                 print(f"The API's log is in {log}.")
-    for kind, example in fuzzer.faults.items():
-        print(f"{kind}\n    {example}")
     print(f"Answers: {dict(sorted(fuzzer.statuses.items()))}. The API ended at {memory} MiB.")
     print(
         f"{fuzzer.statuses.total():,} requests to {len(chosen)} routes in {time.monotonic() - began:.0f} s, "

@@ -1,8 +1,10 @@
 """The parsers that `benchmarks.fuzz` feeds, each with sound inputs to start from."""
 
+import base64
 import gzip
 import io
 import json
+import re
 import tempfile
 import zipfile
 from contextlib import suppress
@@ -44,7 +46,7 @@ FOLDER = {
     "refunds/SKILL.md": ("skill", SKILL),
     "graph.json": ("graph", GRAPH),
     "p.json": ("parameters", b'{"retry": {"limit": 3}, "words": ["a"]}\n'),
-    "p.yaml": ("parameters", b"retry: &r\n  limit: 3  # why\nagain: *r\nkey: !env KEY\n"),
+    "p.yaml": ("parameters", b"retry: &r\n  limit: 3  # why\nalso: &a [1]\nagain: *a\nkey: !env KEY\n"),
     "p.toml": ("parameters", b'words = ["a"]\n[retry]\nlimit = 3\n'),
     "tools.json": ("tools", json.dumps([TOOL]).encode()),
     "tools.py": ("tools", b'def find(q: str) -> str:\n    """Finds."""\n    return q\n'),
@@ -60,6 +62,10 @@ MANIFEST = parse_manifest(
     b'name = "a"\nentry = "agent.py:answer"\n[models]\ndefault = "m"\nresearch = "m"\n[may_change]\n'
     + "".join(f'"{path}" = "{kind}"\n' for path, (kind, _) in FOLDER.items()).encode()
 )
+REWORDINGS = {
+    **{b"Answer": b"Reply", b"plain": b"short", b"kind.": b"brief.", b"3": b"4", b"Finds": b"Seeks", b"9.": b"8."},
+    **{b'"b"': b'"c"', b"+ x": b"+ x + x", b"rich": b"typer"},
+}
 EDITS = {
     "text": (text.TextEdit, text.apply),
     "rule": (rules.RuleEdit, rules.apply),
@@ -158,7 +164,13 @@ def guarded(path, file):
     recipes.packages(MANIFEST, {path: file} if file else {})
 
 
-@target(*(path.encode() + b"\n" + file.content + b"a\n" * path.endswith(".md") for path, file in BASE.items()))
+def reworded(content):
+    for old, new in REWORDINGS.items():
+        content = content.replace(old, new)
+    return content
+
+
+@target(*(path.encode() + b"\n" + reworded(file.content) for path, file in BASE.items()))
 def patches(data):
     """A file's name, and then what a patch makes of it."""
     name, _, content = data.partition(b"\n")
@@ -168,7 +180,16 @@ def patches(data):
 @target(
     ["text", {"file": "prompt.md", "search": "Answer", "replace": "Reply to"}],
     ["rule", {"file": "rules.md", "action": "add", "slot": "tone", "text": "Be brief."}],
-    ["rule", {"file": "rules.md", "action": "revise", "slot": "tone", "rule": "Reply in the", "text": "Be brief."}],
+    [
+        "rule",
+        {
+            "file": "rules.md",
+            "action": "revise",
+            "slot": "tone",
+            "rule": "Reply in the customer's language.",
+            "text": "Be brief.",
+        },
+    ],
     ["graph", {"file": "graph.json", "action": "add_node", "node": "n", "after": "draft", "value": {"tool": "a"}}],
     ["graph", {"file": "graph.json", "action": "modify_node", "node": "draft", "value": {"system": "Be brief."}}],
     ["graph", {"file": "graph.json", "action": "remove_node", "node": "search"}],
@@ -197,12 +218,12 @@ def rule_files(data):
 @target(
     GRAPH,
     {
-        "start": ["a"],
+        "start": "a",
         "output": "{{b.ok}}",
         "max_steps": 9,
         "nodes": {
-            "a": {"tool": "t", "routes": [{"when": "a.ok", "is": True, "to": "b"}], "fallback": "b"},
-            "b": {"model": "research", "prompt": "{{a|input}}", "schema": {"type": "object", "required": ["ok"]}},
+            "a": {"tool": "search", "routes": [{"when": "a.ok", "equals": True, "to": "b"}], "fallback": "b"},
+            "b": {"model": "research", "prompt": "{{a|input}}", "reply_schema": {"type": "object", "required": ["ok"]}},
         },
     },
 )
@@ -241,12 +262,17 @@ EXPORT = {"resourceSpans": [{"scopeSpans": [{"spans": SPANS}]}]}
 RECORD = SPAN | {"eventName": "gen_ai.evaluation.result", "attributes": EVALUATION}
 
 
+def as_protobuf(export):
+    in_base64 = re.sub(
+        r'(?<=Id": ")\w+', lambda it: base64.b64encode(bytes.fromhex(it[0])).decode(), json.dumps(export)
+    )
+    return json_format.Parse(in_base64, ExportTraceServiceRequest()).SerializeToString()
+
+
 @target(
     EXPORT,
     {"resourceLogs": [{"scopeLogs": [{"logRecords": [RECORD]}]}]},
-    json_format.Parse(
-        json.dumps(EXPORT).replace("ab" * 16, "q" * 22).replace("cd" * 8, "z" * 11), ExportTraceServiceRequest()
-    ).SerializeToString(),
+    as_protobuf(EXPORT),
 )
 def otlp_exports(data):
     media, signal = otlp.JSON if data.startswith(b"{") else otlp.PROTOBUF, "logs" if b"Logs" in data else "traces"

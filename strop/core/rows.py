@@ -23,7 +23,7 @@ DELIMITERS = ",;\t|"
 HEAD_LINES = 100
 
 _SEPARATOR = re.compile(r'\s*"?sep=(.)"?[,;\s]*', re.IGNORECASE)
-_SCORE = re.compile(r"([0-9]*[.,]?[0-9]+(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)")
+_SCORE = re.compile(r"((?:[0-9]++(?:[.,][0-9]++)?|[.,][0-9]++)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)")
 _FENCE = re.compile(r"```\w*")  # around a table that was copied from a chat
 _ASIDES = ("```", "//", "#")  # no line of JSON starts so
 _INK = re.compile(r"[^\s\ufeff]")

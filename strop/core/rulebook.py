@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 _HEADING = re.compile(r"##[ \t]+(\S.*)")
 _BULLET = re.compile(r"[-*+][ \t]+(?=\S)")
 PIN = re.compile(r"<!--\s*pinned\s*-->", re.IGNORECASE)
-_COMMENT = re.compile(r"<!--.*?-->")
+_COMMENT = re.compile(r"<!--.*?-->|(<!--.*)")  # one that is never closed stays, and is not searched again
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Rule:
 
     @property
     def text(self) -> str:
-        return " ".join(_COMMENT.sub("", self.source).split())
+        return " ".join(_COMMENT.sub(r"\1", self.source).split())
 
     @property
     def pinned(self) -> bool:
@@ -59,7 +59,7 @@ def read(text: str) -> Rulebook:
             closer = "" if closer in line else closer
             book.notes.append(line)
         elif heading := _HEADING.fullmatch(line):
-            name = _COMMENT.sub("", heading[1]).strip()
+            name = _COMMENT.sub(r"\1", heading[1]).strip()
             slot = book.slots.setdefault(slot_key(name), Slot(name))
         elif bullet := _BULLET.match(line):
             slot.rules.append(Rule(number, number + 1, line[bullet.end() :]))
@@ -67,7 +67,7 @@ def read(text: str) -> Rulebook:
             slot.rules[-1].end += 1
             slot.rules[-1].source += line
         else:
-            closer = line[:3] if line.startswith(("```", "~~~")) else "-->" * ("<!--" in _COMMENT.sub("", line))
+            closer = line[:3] if line.startswith(("```", "~~~")) else "-->" * ("<!--" in _COMMENT.sub(r"\1", line))
             book.notes.append(line)
         slot.end = number + 1
     if len(book.slots) > 1 and not book.slots[""].rules:

@@ -1,6 +1,7 @@
 """Reading histories, and the values inside their events."""
 
 import gzip
+import io
 import json
 import zlib
 from pathlib import Path
@@ -13,22 +14,27 @@ from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import WorkflowHistory
 
 from strop.core.values import Json, clip
-from strop.errors import InputError
+from strop.errors import InputError, TooLargeError
 
+MOST_BYTES = 256 * 2**20  # Temporal ends a workflow at 50 MiB, and JSON takes a few times as much
 _HOW = "Save one with `strop history AGENT --json`, `temporal workflow show -o json` or the download in Temporal's UI."
 
 
 def load(path: Path) -> WorkflowHistory:
     try:
         content = path.read_bytes()
-        document = json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise TooLargeError(f"A history may hold {MOST_BYTES >> 20} MiB, and {path} holds more.")
+        document = json.loads(content)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}. {_HOW}") from None
     try:
         return parse({"events": document} if isinstance(document, list) else document)
-    except (ValueError, TypeError, ParseError, RecursionError) as error:
+    except (ValueError, TypeError, ParseError, RecursionError, OverflowError, SystemError) as error:  # all protobuf's
         raise InputError(f"{path} is not a Temporal history: {clip(str(error).rstrip('.'), 200)}. {_HOW}") from None
 
 
@@ -41,6 +47,8 @@ def parse(document: Json) -> WorkflowHistory:
     for number, event in enumerate(events, 1):
         if event.event_id != number:
             raise ValueError(f"event {min(number, event.event_id)} is missing, or there twice")
+        if event.event_type not in EventType.values():
+            raise ValueError(f"event {number} is of no known type")
         if not event.WhichOneof("attributes"):
             raise ValueError(f"event {number} has no attributes")
     started = events[0].workflow_execution_started_event_attributes

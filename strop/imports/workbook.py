@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from datetime import datetime, time
 from itertools import islice
 from typing import IO, Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 from openpyxl import load_workbook
 from openpyxl.utils import column_index_from_string
@@ -15,9 +15,15 @@ from openpyxl.utils.escape import unescape
 
 from strop.core.rows import HEAD_LINES, Cells
 from strop.core.validation import nearest
-from strop.errors import InputError
+from strop.errors import InputError, TooLargeError
 
-_DAMAGE = (BadZipFile, zlib.error, EOFError, LookupError, ValueError, TypeError, SyntaxError, OSError)
+MOST_BYTES = 2 * 2**30
+MOST_ROWS = 2**20  # as in Excel. The gap before a row's number is walked one row at a time.
+
+_DAMAGE = (
+    *(BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError),
+    *(LookupError, ValueError, TypeError, AttributeError, OverflowError),
+)
 # openpyxl reads these two as empty cells. A formula whose result is empty text has the type "str".
 _UNCALCULATED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*(?:</f>|/>)(?:<v ?/>|<v></v>)?</c>')
 _MERGED = re.compile(rb'<mergeCell ref="([A-Z]+)(\d+):[A-Z]+(\d+)"')
@@ -34,6 +40,11 @@ def sheet_rows(
         raise InputError(f"{name} is a workbook, which cannot be read from a pipe. Name the file.")
     size = file.seek(0, 2)
     try:
+        with ZipFile(file) as archive:
+            if sum(part.file_size for part in archive.infolist()) > MOST_BYTES:
+                raise TooLargeError(
+                    f"A workbook may unpack to {MOST_BYTES >> 30} GiB. Save the sheet of {name} as CSV."
+                )
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which do not matter here
             book = load_workbook(file, read_only=True, data_only=True)
         sheet = _choose(book.worksheets, name, wanted, fit)
@@ -83,6 +94,8 @@ def _rows(sheet: Any, name: str, merged: dict[int, list[tuple[int, int]]]) -> It
     sheet.reset_dimensions()  # some programs state a size that is too small
     carried: dict[int, tuple[int, str]] = {}
     for number, row in enumerate(sheet.iter_rows(), 1):
+        if number > MOST_ROWS:
+            raise TooLargeError(f"A sheet may have {MOST_ROWS:,} rows, and {name} names a later one.")
         cells = [_text(cell, name) for cell in row]
         carried |= {column: (last, cells[column]) for column, last in merged.get(number, ()) if column < len(cells)}
         for column, (last, text) in carried.items():

@@ -25,7 +25,7 @@ class Endpoint:
         return text.replace(self.key, "[key]") if len(self.key) >= 8 else text
 
 
-def check_allowed(models: Models, workspace: str = "default") -> None:
+def check_allowed(models: Models, workspace: str) -> None:
     """Raise InputError if the manifest names an address or a variable that the operator has not allowed."""
     named = [("", models.base_url or addresses.ANTHROPIC_URL, models.api_key_env)]
     if models.openai_base_url:

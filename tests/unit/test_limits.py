@@ -14,6 +14,8 @@ from strop.client import items, pacing
 from strop.core import addresses, feedback, fields, manifest, nesting, snapshot, values, writes
 from strop.core.graphs import reading
 from strop.errors import StropError, TooLargeError
+from strop.histories import events
+from strop.imports import workbook
 from strop.server import intake, limits, otlp, rates, watched_files
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
@@ -33,6 +35,9 @@ def test_the_pages_figures_are_the_codes():
         "Items in a batch": intake.MOST_IN_A_BATCH,
         "Spans or log records in an OTLP request": otlp.MOST_RECORDS,
         "An import": limits.IMPORT_BYTES,
+        "A workbook, unpacked": workbook.MOST_BYTES,
+        "Rows in a sheet": workbook.MOST_ROWS,
+        "A history file, unpacked": events.MOST_BYTES,
         "Nesting of a value": values.MAX_DEPTH,
         "Characters in an id, key, author or subject": feedback.MAX_LABEL,
         "One item in the SDK": items.MAX_BYTES,

@@ -28,7 +28,7 @@ _USUAL = {
     "conversation": ("conversationid",),
 }
 _FIELD_OF = {name: field for field, names in _USUAL.items() for name in names}
-_SPACING = re.compile(r"[\s_\-\u200b\ufeff]+|[:*?]+$")
+_SPACING = re.compile(r"[\s_\-\u200b\ufeff]+|(?<![:*?])[:*?]++$")
 
 
 @lru_cache(maxsize=1024)

@@ -16,8 +16,8 @@ _GOOD = "yes y true up thumbsup thumbup good pass passed correct helpful like li
 _BAD = "no n false down thumbsdown thumbdown bad fail failed incorrect wrong unhelpful nothelpful dislike disliked"
 _WORDS = dict.fromkeys(_GOOD.split(), 1.0) | dict.fromkeys(f"{_BAD} negative 👎 ❌ ✗ ✘".split(), 0.0)
 _DECORATION = re.compile("[\\s_:\ufe0f\U0001f3fb-\U0001f3ff]|(?<=[a-z])-")  # with emoji variants and skin tones
-_NUMBER = r"[-+]?(?:[0-9]*[.,]?[0-9]+)(?:e[-+]?[0-9]{1,3})?"
-_RATING = re.compile(rf"({_NUMBER})\s*(?:(%)|(?:/|out of|of)\s*([0-9]+))?\s*(stars?|[★⭐]\ufe0f?)?")
+_NUMBER = r"[-+]?(?:[0-9]++(?:[.,][0-9]++)?|[.,][0-9]++)(?:e[-+]?[0-9]{1,3})?"
+_RATING = re.compile(rf"({_NUMBER})\s*+(?:(%)|(?:/|out of|of)\s*+([0-9]++))?\s*+(stars?|[★⭐]\ufe0f?)?")
 _DRAWN = re.compile("([★⭐]+)(☆*)")
 _SCALE = re.compile(rf"({_NUMBER})\s*(?:\.\.|-|\u2013|:|to)\s*({_NUMBER})")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")

@@ -13,7 +13,7 @@ from strop.core.values import clip
 _NAME = r"[^\W\d]\w*+"
 _LOOKUPS = r"(?:\.\w++|\[[\w'\"-]++\])*+"
 _SPEC = r"(?:[^{}]?[<>=^])?[-+ ]?#?\d*[,_]?(?:\.\d+)?[bcdeEfFgGnosxX%]?|%[^{}\n]{1,40}"
-_PERCENT = r"%\(\w+\)[-#0+]*\d*(?:\.\d+)?[sdrfgiex]"
+_PERCENT = r"%\(\w+\)[-#0+]*+\d*+(?:\.\d+)?[sdrfgiex]"
 _PLACEHOLDER = re.compile(
     r"\{%[^{}]{1,500}?%\}"
     # A quoted key after the braces is a JSON example, escaped for str.format.
