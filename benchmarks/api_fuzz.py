@@ -39,7 +39,7 @@ LAST = ("archive", "forget", "DELETE")  # routes that may take away what the oth
 LEFT_OUT = ("backup", "restore")
 
 
-@schemathesis.serializer("application/x-ndjson", "application/x-protobuf")
+@schemathesis.serializer("application/jsonl", "application/x-protobuf")
 def as_it_is(_, value):
     return value if isinstance(value, bytes) else str(getattr(value, "data", value)).encode(errors="surrogatepass")
 

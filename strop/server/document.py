@@ -12,6 +12,7 @@ from strop.server.intake import MOST_IN_A_BATCH
 from strop.server.otlp import JSON, PROTOBUF
 
 _SCHEMAS = "#/components/schemas/"
+_LINES = "application/jsonl"
 _ERROR = {
     "type": "object",
     "required": ["error"],
@@ -69,7 +70,8 @@ def _describe_intake(paths: Json) -> None:
         either = {"anyOf": [one, {"type": "array", "items": one, "maxItems": MOST_IN_A_BATCH}]}
         paths[f"/v1/agents/{{agent}}/{name}"]["post"]["requestBody"] = _body({JSON: either})
     lines = {"type": "string", "description": "One `Feedback` a line, or with `as=cases` one `SuiteCase`."}
-    paths["/v1/agents/{agent}/imports"]["post"]["requestBody"] = _body({"application/x-ndjson": lines})
+    paths["/v1/agents/{agent}/imports"]["post"]["requestBody"] = _body({_LINES: lines})
+    paths["/v1/agents/{agent}/exports"]["get"]["responses"]["200"]["content"] = {_LINES: {"schema": lines}}
     for path in ("/v1/traces", "/v1/logs"):
         forms = _body({JSON: {"type": "object"}, PROTOBUF: {"type": "string", "format": "binary"}})
         paths[path]["post"]["requestBody"] = forms
