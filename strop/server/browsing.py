@@ -35,7 +35,7 @@ class NewCase(BaseModel):
 
 @router.get("/runs")
 async def runs(about: About, wanted: Annotated[RunFilter, Query()]) -> Page:
-    """Newest first. A page may be short or empty and still have a `next`: it reads for a bounded time."""
+    """Runs, newest first. A page may be short or empty and still have a `next`: it reads for a bounded time."""
     return await browsing.runs(about.pool, about.ref, wanted)
 
 
@@ -51,7 +51,7 @@ async def run(about: About, name: Annotated[RunId, Query(alias="id")]) -> dict[s
 
 @router.get("/feedback")
 async def feedback(about: About, wanted: Annotated[FeedbackFilter, Query()]) -> Page:
-    """Newest first, and paged as runs are."""
+    """Feedback, newest first, and paged as runs are."""
     return await browsing.feedback(about.pool, about.ref, wanted)
 
 
@@ -65,12 +65,13 @@ async def feedback_item(about: About, name: Annotated[RunId, Query(alias="id")])
 
 @router.get("/cases")
 async def list_cases(about: About, wanted: Annotated[CaseFilter, Query()]) -> Page:
-    """Newest first, and paged as runs are. Held-out cases are among them, so show them to no proposer."""
+    """Cases, newest first, and paged as runs are. Held-out cases are among them, so show them to no proposer."""
     return await browsing.cases(about.pool, about.ref, wanted)
 
 
 @router.get("/cases/{name}")
 async def case(about: About, name: RunId) -> dict[str, Json]:
+    """One case in full."""
     return _shown(await _case(about.pool, about, name))
 
 

@@ -15,7 +15,7 @@ router = APIRouter(prefix="/v1/agents")
 async def over_time(
     about: About, period: quality.Period = "all", measure: quality.Measure | None = None
 ) -> quality.Quality:
-    """Feedback counts at the time of its run. By default the measure is the one that the feedback supports."""
+    """Quality over time. Feedback counts at the time of its run. By default the measure is one that it supports."""
     name = about.ref.agent
     born, last = (await rollup.lives(about.pool, about.workspace, [name]))[name]
     span = quality.span(born, last if period == "all" else int(time.time()), quality.LENGTHS.get(period))
