@@ -67,13 +67,8 @@ def each_proposal_is_gated(records, ledger):
     for version in _by_cycles(records):
         if version.verdict not in ("better", "unsure") or not version.scores:
             yield f"v{version.version} went out ungated: {version.scores} scores, and the verdict {version.verdict}"
-        elif (ledger.asks or version.verdict == "unsure") and not _is_approved(version, ledger):
+        elif (ledger.asks or version.verdict == "unsure") and version.snapshot not in ledger.approvals:
             yield f"v{version.version} went out unapproved"
-
-
-def _is_approved(version, ledger):
-    """A later cycle that comes to the same snapshot keeps its approval."""
-    return any(cycle <= version.cycle and snapshot == version.snapshot for cycle, snapshot in ledger.approvals)
 
 
 def cooldowns_are_kept(records, ledger):
@@ -113,6 +108,9 @@ def it_is_at_rest(records, ledger):
         still_open = {cycle: its for cycle, its in still_open.items() if its != "queued"}
     if still_open != waits:
         yield f"the open cycles are {still_open} in the records, and {waits} in the workflow"
+    asked = {notice.snapshot for notice in ledger.notices if notice.type == "approval.requested"}
+    if state["phase"] == "awaiting_approval" and state["proposal"]["snapshot"] not in asked:
+        yield "it waits for an approval that nobody was asked for"
     yield from (f"it has {count} {queue}" for queue, count in records.waiting.items() if count)
 
 
@@ -147,7 +145,7 @@ def work_done(records, ledger):
             "acknowledged runs": len(ledger.runs),
             "cycles": len(records.cycles),
             "publishes": len(versions),
-            "approved publishes": sum(_is_approved(version, ledger) for version in versions),
+            "approved publishes": sum(version.snapshot in ledger.approvals for version in versions),
             "publishes that a cooldown held": sum(
                 (later.ready_at or later.at) < earlier.at + ledger.cooldown for earlier, later in pairwise(versions)
             ),

@@ -25,7 +25,7 @@ class Ledger:
     sent: set[str] = field(default_factory=set)
     acknowledged: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)  # acknowledged
-    approvals: set[tuple[int, str]] = field(default_factory=set)  # each cycle and snapshot, answered or not
+    approvals: set[str] = field(default_factory=set)  # each snapshot, answered or not
     rollbacks: set[int] = field(default_factory=set)  # acknowledged
     notices: list[Notice] = field(default_factory=list)
 

@@ -46,6 +46,7 @@ class Run:
                 await self.within(self.options.patience, "an answer to every sender", asyncio.gather(*people))
             self.say("the senders have stopped")
             await self._check()
+            await self._copy_the_log()
 
     async def within(self, seconds, what, work):
         try:
@@ -86,6 +87,12 @@ class Run:
             }
         finally:
             await db.close()
+
+    async def _copy_the_log(self):
+        """The database goes with the run, and this is where a fault is traced."""
+        entries = await self.sql("select at, agent, event, left(text, 300) from log order by agent, seq")
+        lines = [f"{at:%X} {agent} {event}: {' '.join(text.split())}\n" for at, agent, event, text in entries]
+        (self.cluster.home.logs / "agents.txt").write_text("".join(lines))
 
     def _work_in(self, found):
         work = Counter()

@@ -92,8 +92,8 @@ class Team:
             if notice.type == "approval.requested":
                 action = "reject" if notice.cycle > 1 and dice.random() < 0.15 else "approve"
                 if action == "approve":
-                    self.ledger.approvals.add((notice.cycle, notice.snapshot))
-                await self.ask(doors, action, cycle=notice.cycle, hash=notice.snapshot)
+                    self.ledger.approvals.add(notice.snapshot)
+                await self.ask(doors, action, hash=notice.snapshot)
             elif notice.type == "version.announced" and notice.version > 1 and (notice.version + self.number) % 6 == 3:
                 await asyncio.sleep(dice.uniform(2, 5))
                 if await self.ask(doors, "rollback", version=notice.version):

@@ -40,7 +40,7 @@ class Life:
             sent={"one", "two", "unanswered", "never arrived"},
             acknowledged={"one", "two"},
             runs={"run"},
-            approvals={(1, "b")},
+            approvals={"b"},
             rollbacks={3},
             notices=[
                 Notice("version.announced", "m1", 5, 1, None, "a"),
@@ -58,6 +58,7 @@ class Life:
         self.ledger.notices[place] = replace(self.ledger.notices[place], **changes)
 
 
+UNASKED = {"cycle": 3, "snapshot": "d"}
 DOCTORED = {
     checks.nothing_is_lost: [
         ("feedback is lost", lambda it: it.records.feedback.remove("two")),
@@ -109,6 +110,7 @@ DOCTORED = {
         ("heard of 2 of 3", lambda it: it.records.state.update(feedback_total=2)),
         ("open cycles", lambda it: it.records.cycles.update({3: "running"})),
         ("open cycles", lambda it: it.records.state.update(proposal={"cycle": 3})),
+        ("nobody was asked", lambda it: it.records.state.update(phase="awaiting_approval", proposal=UNASKED)),
         ("1 undone errands", lambda it: it.records.waiting.update({"undone errands": 1})),
     ],
     checks.no_cycle_fails: [("cycle 3 failed", lambda it: it.records.cycles.update({3: "failed"}))],
