@@ -8,11 +8,16 @@ from strop.core import conversations
 from strop.core.feedback import Feedback, Run, with_tool_calls
 from strop.core.manifest import Manifest
 from strop.core.messages import Ref
+from strop.core.tables import Outcomes
 from strop.core.values import Json, clip
-from strop.store import agents, counters, outcomes, tallies
+from strop.store import agents, counters, outcomes, snapshots, tallies
 from strop.store.database import Db, Pool, key, transaction
 from strop.store.lookups import UNREAD
 from strop.telemetry import spans
+
+MOST_REMEMBERED = 10_000
+
+_terms: dict[tuple[str, str], Outcomes | None] = {}
 
 
 async def _insert_feedback(db: Db, ref: Ref, items: Sequence[Feedback], live: int, *, crash: bool) -> int:
@@ -85,7 +90,7 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     ]
     if crashes:
         await _insert_feedback(db, ref, crashes, live, crash=True)
-    if terms := (await agents.manifest_of(db, ref, live)).outcomes:
+    if terms := await _outcome_terms(db, ref, live):
         answered = {run.id for run in runs if run.output is not None and not run.error}
         await outcomes.expect(db, ref, [row["id"] for row in rows if row["id"] in answered], terms.after)
     counts = Counter(tallies.on_version(tallies.TRAFFIC, row["version"]) for row in rows)
@@ -94,6 +99,17 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     counts.update({counters.RUNS: len(rows), counters.CRASHED_RUNS: sum(row["id"] in crashed for row in rows)})
     await tallies.add(db, ref, {**counts, tallies.TRAFFIC: len(rows)})
     return len(rows)
+
+
+async def _outcome_terms(db: Db, ref: Ref, live: int) -> Outcomes | None:
+    """Remembered, since reading the manifest costs as much as storing a small batch, and a snapshot never changes."""
+    snapshot = ref.workspace, await agents.snapshot_of(db, ref, live)
+    if snapshot not in _terms:
+        terms = (await snapshots.manifest(db, *snapshot)).outcomes
+        if len(_terms) >= MOST_REMEMBERED:
+            _terms.clear()
+        _terms[snapshot] = terms
+    return _terms[snapshot]
 
 
 async def steps_of(db: Db, ref: Ref, runs: Sequence[str]) -> dict[str, Json]:
