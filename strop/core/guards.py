@@ -12,7 +12,7 @@ from strop.core.kinds import code, graph, parameters, prompt, rules, skill, tool
 from strop.core.kinds.base import GuardError
 from strop.core.manifest import MANIFEST, Manifest
 from strop.core.patch import Change, fingerprint, lines_of
-from strop.core.privacy import check_quotes
+from strop.core.quotes import check_quotes
 from strop.core.snapshot import File, Files, stays_inside
 from strop.errors import InputError
 

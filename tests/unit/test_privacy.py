@@ -2,7 +2,8 @@ import pytest
 
 from strop.core.cases import Case
 from strop.core.kinds.base import GuardError
-from strop.core.privacy import check_quotes, mask, mask_secrets
+from strop.core.privacy import mask, mask_secrets
+from strop.core.quotes import check_quotes
 from tests.unit.patches import change
 
 # Put together here, so that no scanner takes this file for a leak.
