@@ -5,11 +5,12 @@ import math
 import pytest
 
 from strop.core import diffs, editing
-from strop.core.course import MOST_POINTS, Course, Met, plot
+from strop.core.course import MOST_POINTS, Course, Met
 from strop.core.gate import Pair, Pool, weigh
 from strop.core.patch import Change
 from strop.core.snapshot import File
 from strop.core.story import ending, plain, sentence
+from strop.server.dashboard.wealth import plot
 
 
 def pairs(won, lost, tied):

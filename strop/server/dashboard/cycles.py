@@ -8,9 +8,9 @@ from strop.core.course import Group
 from strop.core.diagnosis import Diagnosis
 from strop.core.findings import Decision
 from strop.core.story import ending, sentence
-from strop.server import reading, story
+from strop.server import reading
 from strop.server.context import About
-from strop.server.dashboard import pages
+from strop.server.dashboard import pages, story
 from strop.store import story as records
 from strop.store.workings import Workings
 

@@ -13,9 +13,9 @@ from strop.core.snapshot import File, check_files
 from strop.core.story import ending
 from strop.core.values import digest, storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
-from strop.server import control, reading, story
+from strop.server import control, reading
 from strop.server.context import About, Subject
-from strop.server.dashboard import pages
+from strop.server.dashboard import pages, story
 from strop.server.limits import BODY_BYTES
 from strop.store import agents, snapshots
 from strop.store import story as records

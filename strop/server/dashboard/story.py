@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from strop.core import diffs
 from strop.core import messages as m
 from strop.core.candidates import Choice, Sent
-from strop.core.course import Course, Difference, Group, Plot, plot
+from strop.core.course import Course, Difference, Group
 from strop.core.gate import Evidence
 from strop.core.patch import Change
 from strop.core.report import Growth
 from strop.core.snapshot import File
 from strop.core.story import Plain, plain
 from strop.server.context import Subject
+from strop.server.dashboard.wealth import Plot, plot
 from strop.store import agents, cycles, snapshots, story
 from strop.store.workings import Workings
 
