@@ -1,9 +1,13 @@
 """What most commands share."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from strop.core.values import Json
+from strop.errors import InputError
 
 if TYPE_CHECKING:
     from strop.client.api import Api
@@ -27,3 +31,15 @@ def version_number(text: str) -> int:
 
 
 Version = Annotated[int | None, typer.Option(metavar="N", parser=version_number, help="Default: the live one.")]
+
+
+def text_or_json(name: str, text: str | None, as_json: str | None) -> Json:
+    """The value of a pair of options such as --expected and --expected-json."""
+    if as_json is None:
+        return text
+    if text is not None:
+        raise InputError(f"Give --{name} or --{name}-json, not both.")
+    try:
+        return json.loads(as_json)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"--{name}-json is not JSON: {error}. For plain text use --{name}.") from None

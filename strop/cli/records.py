@@ -1,14 +1,13 @@
 """Finding runs, and finding, fixing and retiring cases."""
 
-import json
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from strop.cli.common import AgentName, connect, version_number
+from strop.cli.common import AgentName, connect, text_or_json, version_number
 from strop.cli.output import JsonFlag, emit, table, working
-from strop.core.values import Json, as_text, clip
+from strop.core.values import Json, as_text, clip, storable
 from strop.errors import InputError
 
 Search = Annotated[str | None, typer.Option(metavar="TEXT", help="Only those that hold this text, in any case.")]
@@ -63,13 +62,11 @@ def cases(
     given = {"expected": expected, "critical": critical, "retired": retire}
     changes: dict[str, Json] = {name: value for name, value in given.items() if value is not None}
     if expected_json is not None:
-        if expected is not None:
-            raise InputError("Give --expected or --expected-json, not both.")
+        changes["expected"] = text_or_json("expected", expected, expected_json)
         try:
-            changes["expected"] = json.loads(expected_json)
-            json.dumps(changes, allow_nan=False)
+            storable(changes["expected"])
         except ValueError as error:
-            raise InputError(f"--expected-json is not JSON: {error}.") from None
+            raise InputError(f"--expected-json {error}.") from None
     if changes and not case:
         raise InputError(f"Name the case to change. `strop cases {agent}` lists their ids.")
     with connect() as api:

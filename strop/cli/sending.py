@@ -1,6 +1,5 @@
 """Commands that send feedback and cases."""
 
-import json
 from enum import StrEnum
 from itertools import islice
 from pathlib import Path
@@ -8,9 +7,9 @@ from typing import Annotated
 
 import typer
 
-from strop.cli.common import AgentName, connect
+from strop.cli.common import AgentName, connect, text_or_json
 from strop.cli.output import JsonFlag, emit, progress_bar, working
-from strop.core.values import Json, clip, counted
+from strop.core.values import clip, counted
 from strop.errors import InputError
 
 
@@ -47,9 +46,9 @@ def feedback(
     item |= {
         "replaces": replaces,
         "critical": critical or None,
-        "input": _value("input", input_text, input_json),
-        "output": _value("output", output, output_json),
-        "expected": _value("expected", expected, expected_json),
+        "input": text_or_json("input", input_text, input_json),
+        "output": text_or_json("output", output, output_json),
+        "expected": text_or_json("expected", expected, expected_json),
     }
     checked = parse(Feedback, item).model_dump(exclude_none=True)
     with connect() as api:
@@ -75,23 +74,17 @@ def outcome(
     from strop.core.feedback import parse
     from strop.core.outcomes import Outcome
 
-    item = {"run": run, "expected": _value("expected", expected, expected_json), "score": score, "comment": comment}
+    item = {
+        "run": run,
+        "expected": text_or_json("expected", expected, expected_json),
+        "score": score,
+        "comment": comment,
+    }
     checked = parse(Outcome, item).model_dump(exclude_none=True)
     with connect() as api:
         duplicate = bool(api.send_outcomes(agent, [checked])["duplicates"])
     text = f"Run {run} has an outcome already. Nothing changed." if duplicate else f"Stored the outcome of run {run}."
     emit(as_json, {"run": run, "duplicate": duplicate}, text)
-
-
-def _value(name: str, text: str | None, as_json: str | None) -> Json:
-    if as_json is None:
-        return text
-    if text is not None:
-        raise InputError(f"Give --{name} or --{name}-json, not both.")
-    try:
-        return json.loads(as_json)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"--{name}-json is not JSON: {error}. For plain text use --{name}.") from None
 
 
 def import_(

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 
-from strop.core.values import clip
+from strop.core.values import clip, first_of
 from strop.errors import InputError, NotFoundError
 
 MOST_LISTED = 20
@@ -32,9 +32,7 @@ def _hint(missing: str, paths: Sequence[str]) -> str:
     namesakes = [path for path in paths if path.rpartition("/")[2].lower() == missing.rpartition("/")[2].lower()]
     if not inside and (close := difflib.get_close_matches(missing, namesakes or paths, 1, 0 if namesakes else 0.6)):
         return f"Did you mean `{close[0]}`?"
-    listed = inside or paths
-    more = f" and {len(listed) - MOST_LISTED:,} more" if len(listed) > MOST_LISTED else ""
-    return f"Choose from: {', '.join(listed[:MOST_LISTED])}{more}."
+    return f"Choose from: {first_of(inside or paths, MOST_LISTED)}."
 
 
 def kept_lines(old: Sequence[str], new: Sequence[str]) -> dict[int, int]:

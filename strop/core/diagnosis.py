@@ -14,7 +14,7 @@ from strop.core.fitness import measurable, reading
 from strop.core.manifest import Manifest
 from strop.core.privacy import mask
 from strop.core.scoring import Scored
-from strop.core.values import Json, as_text, clip, counted
+from strop.core.values import Json, as_text, clip, counted, last_line
 
 Severity = Literal["fatal", "high", "medium", "low"]
 
@@ -205,8 +205,8 @@ def group_failures(failures: Sequence[Failure]) -> list[Cause]:
 
 def trait(failure: Failure) -> str:
     if failure.error:
-        last = failure.error.strip().rpartition("\n")[2]
-        return f"crashes with {clip(mask(last))}"  # masked first, since half a secret is not known for one
+        # Masked first, since half a secret is not known for one.
+        return f"crashes with {clip(mask(last_line(failure.error)))}"
     answers = [as_text(answer) for answer in (failure.output, failure.expected) if answer is not None]
     if len(answers) == 2 and answers[0] == answers[1]:
         return "answers right, but not well enough"

@@ -111,7 +111,7 @@ def _on_objective(
     typical = runs if pool.traffic_known else [both for both in runs if not both.pair.complaint]
     scores = _readings("score", typical, pool if pool.traffic_known else Pool(0, len(typical)))
     slack = [w * (new - old + margin) / (1 + margin) for w, old, new in scores]
-    won, lost = (evidence.complaints.won + evidence.ordinary.won, evidence.complaints.lost + evidence.ordinary.lost)
+    won, lost = evidence.won, evidence.lost
     said = f"{name} {means[0]:.4g} -> {means[1]:.4g}; won {won:,}, lost {lost:,} of {len(runs):,} unseen cases"
     if log_wealth(-gain for gain in gains) >= bar:
         return "worse", said

@@ -137,6 +137,19 @@ class Evidence(BaseModel):
     broken_critical: list[str] = []
     scorer_errors: int = 0
 
+    @property
+    def won(self) -> int:
+        return self.complaints.won + self.ordinary.won
+
+    @property
+    def lost(self) -> int:
+        return self.complaints.lost + self.ordinary.lost
+
+
+def score_line(complaints: Tally, ordinary: Tally) -> str:
+    won, lost = complaints.won + ordinary.won, complaints.lost + ordinary.lost
+    return f"won {won:,}, lost {lost:,} of {counted(complaints.cases + ordinary.cases, 'unseen case')}"
+
 
 def log_wealth(gains: Iterable[float]) -> float:
     return _log_wealth(Counter(gains))
@@ -168,8 +181,7 @@ def weigh(pairs: Sequence[Pair], pool: Pool, alpha: float) -> Evidence:
 
     verdict: Verdict = "unsure"
     more = None
-    won, lost = complaints.won + ordinary.won, complaints.lost + ordinary.lost
-    reason = f"won {won:,}, lost {lost:,} of {counted(len(scored), 'unseen case')}"
+    reason = score_line(complaints, ordinary)
     if broken:
         verdict, reason = (
             "worse",
@@ -226,8 +238,7 @@ def _hopeless(evidence: Evidence, met: int, more: int) -> bool:
         return False  # it only lacks ordinary cases
     if evidence.ordinary.cases < LEAST_ORDINARY and evidence.ordinary.cases * (1 + more / met) >= LEAST_ORDINARY:
         return False  # it could yet be called clean
-    won = evidence.complaints.won + evidence.ordinary.won
-    lost = evidence.complaints.lost + evidence.ordinary.lost
+    won, lost = evidence.won, evidence.lost
     # Counts say nothing of the size of wins, so a trial whose wealth is growing fast enough goes on regardless.
     if evidence.more_cases is not None and evidence.more_cases <= more:
         return False

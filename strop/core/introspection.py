@@ -14,7 +14,7 @@ from strop.core.kinds import tools
 from strop.core.manifest import Manifest
 from strop.core.privacy import mask
 from strop.core.snapshot import Files
-from strop.core.values import Json, as_text, clip, counted
+from strop.core.values import Json, as_text, clip, counted, last_line
 
 MOST_LISTED = 5
 MOST_WORDS = 10
@@ -201,7 +201,7 @@ def study(manifest: Manifest, files: Files, version: int, runs: Sequence[Run], n
         newest_run=runs[-1].id if runs else None,
         usage=_usage(runs),
         abstentions=_sign(_abstaining(manifest, runs), lambda run: run.output),
-        errors=_sign([run for run in runs if run.error], lambda run: (run.error or "").strip().rpartition("\n")[2]),
+        errors=_sign([run for run in runs if run.error], lambda run: last_line(run.error or "")),
         seconds=_spread(runs, "seconds"),
         cost=_spread(runs, "cost"),
         tokens=_spread(runs, "tokens"),

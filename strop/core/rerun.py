@@ -5,7 +5,7 @@ import json
 
 from pydantic import BaseModel, computed_field
 
-from strop.core.values import Json, as_text, canonical, clip
+from strop.core.values import Json, as_text, canonical, clip, last_line
 
 LONGEST_SHOWN = 2_000
 MOST_DIFF_LINES = 200
@@ -28,7 +28,7 @@ class Side(BaseModel):
     @property
     def fault(self) -> str | None:
         """A traceback's last line. The rest differs between production and the sandbox for the same fault."""
-        return self.error and self.error.strip().rpartition("\n")[2]
+        return self.error and last_line(self.error)
 
 
 class Rerun(BaseModel):

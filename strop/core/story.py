@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from strop.core.gate import Evidence
+from strop.core.gate import Evidence, score_line
 from strop.core.values import Json, counted
 
 _MEANINGS = {
@@ -71,14 +71,12 @@ def ending(cycle: dict[str, Json]) -> Ending:
 
 def plain(evidence: Evidence, *, told: bool = False) -> Plain:
     """The counts first, and then whatever else the gate gave as its reason."""
-    strata = (evidence.complaints, evidence.ordinary)
-    won, lost, cases = (sum(getattr(tally, name) for tally in strata) for name in ("won", "lost", "cases"))
     meaning = _MEANINGS[evidence.verdict]
     if told and evidence.verdict == "unsure":
         meaning = "It goes out on the owner's word."
-    if not cases or evidence.broken_critical:
+    if not (evidence.complaints.cases or evidence.ordinary.cases) or evidence.broken_critical:
         return Plain(sentence(evidence.reason), meaning, "")
-    counts = f"won {won:,}, lost {lost:,} of {counted(cases, 'unseen case')}"
+    counts = score_line(evidence.complaints, evidence.ordinary)
     rest = evidence.reason.replace(f"{counts}; ", "").replace(counts, "").strip("; ")
     if more := evidence.more_cases:
         rest = rest.replace(f"{more:,} more would settle", f"{counted(more, 'more case')} would settle")

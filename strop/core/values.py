@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 Json: TypeAlias = Any
@@ -37,6 +38,16 @@ def clip(value: Json, length: int = 80) -> str:
 
 def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def first_of(names: Sequence[str], most: int) -> str:
+    """As "a, b and 3 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def last_line(text: str) -> str:
+    """Of a traceback, the line that names the fault."""
+    return text.strip().rpartition("\n")[2]
 
 
 def storable(value: Json, depth: int = 0) -> Json:
