@@ -38,6 +38,7 @@ _ACTIVITIES: dict[type, tuple[str, type | None]] = {
 }
 _CHILDREN = {m.CycleOrder: "CycleWorkflow", m.TrialOrder: "TrialWorkflow", m.ErrandOrder: "ErrandWorkflow"}
 _WRONG_INPUT = ("InputError", "NotFoundError")
+SHORT_HISTORY = 500  # events
 FLOOD = 20  # signals in one round
 GATHERING = timedelta(seconds=2)
 
@@ -134,11 +135,19 @@ class AgentWorkflow:
 
     def _time_to_continue(self) -> bool:
         return (
-            (workflow.info().is_continue_as_new_suggested() or (self._renewing and not self._inbox.signals))
+            (workflow.info().is_continue_as_new_suggested() or (self._stale() and not self._inbox.signals))
             and not self._reports
             and bool(self._state.lineage or not self._inbox.signals)
             and workflow.all_handlers_finished()
         )
+
+    def _stale(self) -> bool:
+        """A worker that starts must replay every busy agent at once, so histories end long before Temporal asks.
+
+        A run with children lasts longer, since only it can notice at once that one has died.
+        """
+        most = SHORT_HISTORY * (3 if self._state.children else 1)
+        return self._renewing or workflow.info().get_current_history_length() >= most
 
     async def _restore(self) -> None:
         while not self._restored:

@@ -1,6 +1,9 @@
 """What each event does to an agent, and what is started when nothing is in hand."""
 
 from datetime import datetime, timedelta
+from typing import TypeVar
+
+from pydantic import BaseModel
 
 from strop.core import messages as m
 from strop.core.lifecycle import moves, publishing, requests, watching
@@ -10,11 +13,18 @@ LONGEST_RETRY = 900
 REJECTS_SHOWN = 5
 SHORTEST_SLEEP = timedelta(seconds=1)  # or a worker whose clock is behind would be asked again without pause
 
+Model = TypeVar("Model", bound=BaseModel)
+
 
 def step(state: State, event: Event, now: datetime) -> tuple[State, list[Effect]]:
-    state = state.model_copy(deep=True)
-    effects = _apply(state, event.model_copy(deep=True), now)
-    return state, [effect.model_copy(deep=True) for effect in effects]
+    state = _copy(state)
+    effects = _apply(state, _copy(event), now)
+    return state, [_copy(effect) for effect in effects]
+
+
+def _copy(model: Model) -> Model:
+    """Several times as fast as a deep copy, which would be most of a replay's work."""
+    return model.model_validate(model.model_dump())
 
 
 def next_deadline(state: State, now: datetime) -> datetime | None:
