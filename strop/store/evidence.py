@@ -78,7 +78,8 @@ async def scores(db: Db, ref: Ref, version: int, after: int, limit: int) -> dict
     rows = await db.fetch(
         """
         select seq, score from feedback
-        where workspace = $1 and agent = $2 and version = $3 and score is not null and not replaced and seq > $4
+        where workspace = $1 and agent = $2 and version = $3 and score is not null and not replaced
+          and seq > (select $4::bigint) -- hidden, or the planner may walk the index of all feedback
         order by seq desc limit $5
         """,
         *key(ref),

@@ -9,10 +9,10 @@ from strop.store.database import Pool, key
 
 _BATCH = 500
 _QUERIES = {
-    "feedback": "select body from feedback where workspace = $1 and agent = $2 and not crash order by seq",
+    "feedback": "select body from feedback where workspace = $1 and agent = $2 and not crash and seq > 0 order by seq",
     # A sampled run is no case that anyone vouched for.
     "cases": "select body from cases where workspace = $1 and agent = $2 and not retired and source <> 'sample' "
-    "order by seq",
+    "and seq > 0 order by seq",
 }
 
 

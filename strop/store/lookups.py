@@ -2,9 +2,9 @@
 
 
 def rows_with(table: str, column: str, value: str) -> str:
-    """A subquery for the agent's rows with this value, in a column that is not the primary key.
+    """A subquery for the agent's rows with this value in an indexed column.
 
-    The planner then expects one row of the agent in all, and may as well walk the primary key. An order that only the
+    The planner expects one row of a new agent in all, and may as well walk any other index. An order that only the
     column's own index has tips the choice. With `=` it would drop that order, and `offset 0` keeps other tests out.
     """
     return f"""(

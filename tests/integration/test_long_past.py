@@ -14,7 +14,7 @@ from strop.store import cases, database, digest, evidence, intake, introspection
 from tests.agents import complaints
 
 PAST = 2_000
-TABLES = ("runs", "feedback", "cases")
+TABLES = ("runs", "feedback", "cases", "exposures")
 
 
 class OneTransaction:
@@ -65,13 +65,15 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
             assert await rows_read(db) - start < 10 * PAST
             await db.execute("update feedback set created_at = now() - interval '1 day' where agent = $1", agent.name)
             await db.execute(
-                "insert into exposures values ('default', $1, '7', default, 2, 2, 10, true, 'u', false, '{}')",
-                agent.name,
+                "insert into exposures (workspace, agent, run, rollout, revision, share, on_new, unit, crashed,"
+                " readings) select 'default', $1, n, 2, 2, 10, true, n, false, '{}' from generate_series(1, $2) n",
+                *(agent.name, PAST),
             )
-            news = [Feedback(id="complaint", run=7, score=0), Feedback(id="correction", replaces=8, score=1)]
+            news = [Feedback(id="complaint", run=1_999, score=0), Feedback(id="correction", replaces=8, score=1)]
             await intake.add_feedback(db, ref, news, 1)
             work = {
                 "a survey": lambda: survey.survey(db, ref),
+                "scores": lambda: evidence.scores(db, ref, 1, 1, 10),
                 "steps": lambda: intake.steps_of(db, ref, ["7", "8"]),
                 "latest runs": lambda: evidence.runs(db, ref, 10),
                 "runs to study": lambda: introspection.latest_runs(db, ref, 10),
@@ -88,6 +90,7 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(register, poo
                 await do()
                 read[name] = await rows_read(db) - before
             assert await db.fetchval("select count(*) from feedback where agent = $1 and not digested", agent.name) == 0
+            assert await db.fetchval("select feedback from bets where agent = $1", agent.name) == "complaint"
         finally:
             await undone.rollback()
     assert {name: count for name, count in read.items() if count > PAST / 4} == {}
