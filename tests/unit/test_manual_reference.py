@@ -86,6 +86,12 @@ def test_how_many_cases_the_gate_takes():
             assert verdicts == ["unsure", "better"]
 
 
+def test_the_architecture_names_every_package():
+    named = first_column(section(ROOT / "docs/reasons/architecture.md", "The code"))
+    packages = {path.parent.resolve().relative_to(ROOT.resolve()) for path in ROOT.glob("strop/*/__init__.py")}
+    assert named == {"deploy/", *(f"{package}/" for package in packages)}
+
+
 DIAGRAM = re.findall(r"(\w+) --> (\w+): (.*)", section(ROOT / "docs/reasons/architecture.md", "An agent's life"))
 
 
