@@ -18,6 +18,7 @@ from strop.core.values import Json
 from strop.errors import NotFoundError
 from strop.server import audit, roles
 from strop.server.context import About, Called
+from strop.server.statuses import of_workspace
 from strop.steps import reports
 from strop.store import agents, cycles, journal, snapshots, story
 from strop.store.workings import Workings
@@ -30,14 +31,11 @@ Limit = Annotated[int, Query(ge=1, le=1_000)]
 
 @router.get("")
 async def statuses(caller: Called) -> list[Status]:
-    names = await agents.names(caller.pool, caller.workspace)
-    room = asyncio.Semaphore(16)
+    """Every agent's status.
 
-    async def of(name: str) -> Status:
-        async with room:
-            return await caller.conductor.status(m.Ref(workspace=caller.workspace, agent=name))
-
-    return await asyncio.gather(*map(of, names))
+    Past 100 agents, those at rest are read from the records, with no `last_outcome` or `rejected_signals`.
+    """
+    return await of_workspace(caller.pool, caller.conductor, caller.workspace)
 
 
 @router.get("/{agent}")

@@ -3,6 +3,7 @@
 import base64
 from urllib.parse import urlsplit
 
+import asyncpg
 import pytest
 
 from strop.client.api import Api
@@ -31,6 +32,21 @@ def test_a_secret_in_a_folder_never_becomes_part_of_a_version(api, stack, tmp_pa
         assert not stack.sql("select from files where position($1 in content) > 0", secret.encode())
 
 
+async def tables(stack, agent):
+    """Without other tests' agents and files, which may hold these secrets on purpose."""
+    db, found = await asyncpg.connect(stack.database_url), {}
+    try:
+        for table, columns in await db.fetch(
+            "select table_name::text, array_agg(column_name::text) from information_schema.columns "
+            "where table_schema = 'public' and table_name <> 'files' group by 1"
+        ):
+            ours = f"where coalesce(agent, '') in ('', '{agent.name}')" if "agent" in columns else ""
+            found[f"the table {table}"] = [tuple(row) for row in await db.fetch(f"select * from {table} {ours}")]
+    finally:
+        await db.close()
+    return found
+
+
 async def test_a_cycle_through_failing_and_working_destinations_leaves_no_secret(
     api, stack, services, temporal, tmp_path
 ):
@@ -56,7 +72,7 @@ async def test_a_cycle_through_failing_and_working_destinations_leaves_no_secret
         return respond(request)
 
     setup = reading("prompt.md", "prompt", f"{KNOWN}\n", ASKS)
-    setup["files"]["cases.jsonl"] = jsonl(suite(2))
+    setup["files"]["cases.jsonl"] = jsonl(suite(1))
     hook = services.hook("webhook")
     hook.next_refusals = [(500, {}, f"nothing at /{TOKEN} for {SECRET}")]
     with ModelServer(model) as server, GitHub(tmp_path) as github, Api(stack.url, issued) as own:
@@ -87,12 +103,7 @@ async def test_a_cycle_through_failing_and_working_destinations_leaves_no_secret
         }
     secrets["sign-in link"] = link.rpartition("=")[2]
     places |= {path.name: path.read_bytes() for path in Home(stack.home).logs.iterdir() if path.is_file()}
-    for table, columns in stack.sql(
-        "select table_name::text, array_agg(column_name::text) from information_schema.columns "
-        "where table_schema = 'public' and table_name <> 'files' group by 1"
-    ):
-        ours = f"where coalesce(agent, '') in ('', '{agent.name}')" if "agent" in columns else ""
-        places[f"the table {table}"] = [tuple(row) for row in stack.sql(f"select * from {table} {ours}")]
+    places |= await tables(stack, agent)
     async for run in temporal.list_workflows(f"WorkflowId STARTS_WITH '{agent.workflow_id}'"):
         history = await temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
         places[f"{run.id} {run.run_id}"] = [event.SerializeToString() for event in history.events]

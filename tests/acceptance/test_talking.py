@@ -83,7 +83,7 @@ def test_the_guards_and_the_critical_cases_still_hold(api):
         api.tell(agent.name, "Yes", reply_to=preview["id"])
     with Api(api.url, api.issue_token(agent.name)["token"]) as own:
         for call in (lambda name: own.tell(name, "Be short"), own.introspect, own.introspection):
-            with pytest.raises(RefusedError, match="An agent's token"):
+            with pytest.raises(RefusedError, match="the role `propose`"):
                 call(agent.name)
 
 
