@@ -12,7 +12,7 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from strop.core.messages import TASK_QUEUE, TRIAL_QUEUE
+from strop.core.messages import ERRAND_QUEUE, TASK_QUEUE, TRIAL_QUEUE
 from strop.server.context import Called
 from strop.store import counters
 from strop.store.database import Pool
@@ -20,7 +20,7 @@ from strop.telemetry import settings
 from strop.telemetry.metrics import METRICS, PROMETHEUS, Sample, as_prometheus
 
 PATIENCE = timedelta(seconds=2)
-_QUEUES = ((TASK_QUEUE, "workflow"), (TASK_QUEUE, "activity"), (TRIAL_QUEUE, "activity"))
+_QUEUES = ((TASK_QUEUE, "workflow"), (TASK_QUEUE, "activity"), (TRIAL_QUEUE, "activity"), (ERRAND_QUEUE, "activity"))
 
 router = APIRouter(prefix="")
 log = logging.getLogger(settings.SCOPE)
