@@ -5,8 +5,9 @@ import gc
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import TypeVar
+import threading
+from collections.abc import Awaitable, Callable, Collection, Coroutine
+from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.client import Client
@@ -17,6 +18,8 @@ from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, Tele
 from strop.errors import StropError
 from strop.store import database
 from strop.telemetry import lifetime, logs
+
+AFTER_GRACE = 2.5  # seconds for cancelled work to clean up
 
 Connection = TypeVar("Connection")
 
@@ -38,7 +41,7 @@ def live(serving: Coroutine[None, None, None]) -> None:
     log_to_stderr()
     lifetime.start()
     try:
-        asyncio.run(serving)
+        asyncio.run(_leaving_nothing(serving))
     finally:
         lifetime.stop()
 
@@ -50,6 +53,31 @@ def run(serving: Coroutine[None, None, None]) -> None:
     except StropError as error:
         log.error("%s", error)
         raise SystemExit(1) from None
+
+
+async def _leaving_nothing(serving: Coroutine[None, None, None]) -> None:
+    try:
+        await serving
+    finally:
+        await cancel([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+
+
+async def cancel(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Until they end. A clean-up that fails replaces the cancellation with its error, and a loop then tries again."""
+    while tasks := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(tasks, timeout=0.25)
+
+
+def end_within(seconds: float) -> None:
+    """A server that is down, or a thread that cannot be cancelled, must not hold a stopping process for good."""
+
+    def end() -> None:
+        log.warning("Not done after %g s of stopping. What is left goes to another process.", seconds)
+        os._exit(1)
+
+    timer = threading.Timer(seconds, end)
+    timer.daemon = True
+    timer.start()
 
 
 def settle() -> None:

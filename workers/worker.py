@@ -4,9 +4,7 @@ import argparse
 import asyncio
 import inspect
 import logging
-import os
 import signal
-import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from datetime import timedelta
@@ -41,7 +39,6 @@ ERRANDS_AT_ONCE = 100  # they mostly wait for other servers
 CACHED_WORKFLOWS = 300  # any other is replayed from its history when it wakes
 WORKFLOW_TASKS_AT_ONCE = 32  # each takes a thread
 GRACE = 2.0  # the supervisor waits five seconds
-AFTER_GRACE = 2.5  # for cancelled activities to clean up and tell Temporal
 PATIENCE = timedelta(seconds=2)
 
 log = connections.log
@@ -122,7 +119,7 @@ async def serve(
                 started(connections.address_of(listener) if listener else None)
                 await asyncio.wait([asyncio.create_task(stop.wait()), *running], return_when=asyncio.FIRST_COMPLETED)
                 stop.set()
-                _end_within(grace + AFTER_GRACE)
+                connections.end_within(grace + connections.AFTER_GRACE)
                 stopping = asyncio.gather(*(worker.shutdown() for worker in team))
             await stopping
             for outcome in await asyncio.gather(*running, return_exceptions=True):
@@ -143,18 +140,6 @@ async def _fault(client: Client, pool: database.Pool, stop: asyncio.Event) -> st
     except RPCError:
         return "Temporal does not answer."
     return None
-
-
-def _end_within(seconds: float) -> None:
-    """A server that is down, or a thread that cannot be cancelled, must not hold the process for good."""
-
-    def end() -> None:
-        log.warning("Not done after %g s of stopping. Temporal will give what is left to another worker.", seconds)
-        os._exit(1)
-
-    timer = threading.Timer(seconds, end)
-    timer.daemon = True
-    timer.start()
 
 
 if __name__ == "__main__":

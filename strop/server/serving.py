@@ -32,9 +32,9 @@ class Server(uvicorn.Server):
         self._started()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        connections.end_within((self.config.timeout_graceful_shutdown or 0) + connections.AFTER_GRACE)
         self._services.changes.close()
         await super().shutdown(sockets)
-        await self._services.conductor.wake_last()
 
 
 async def serve(
@@ -73,8 +73,6 @@ async def serve(
     try:
         await server.serve([listener])
     finally:
-        waking.cancel()
-        watching.cancel()
-        listening.cancel()
-        exporting.cancel()
+        await connections.cancel([waking, watching, listening, exporting])
+        await conductor.wake_last()
         pool.terminate()

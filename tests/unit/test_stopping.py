@@ -1,7 +1,9 @@
-"""When an activity can be stopped at no cost."""
+"""Stopping: an activity at no cost, and a loop for certain."""
 
 import asyncio
+from contextlib import suppress
 
+from strop import connections
 from strop.sandbox import shift
 
 
@@ -31,3 +33,18 @@ async def test_a_shift_ends_once_what_is_under_way_is_done_and_nothing_new_start
     await asyncio.sleep(0.01)
     assert sorted(done) == ["case", "case's call", "proposer's call"]
     assert all(task.cancel() for task in late)
+
+
+async def test_a_loop_ends_though_its_clean_up_hides_the_cancellation():
+    async def keep_trying():
+        with suppress(OSError):
+            try:
+                await asyncio.Future()
+            finally:
+                raise OSError("The connection is closed.")
+        await asyncio.Future()
+
+    task = asyncio.create_task(keep_trying())
+    await asyncio.sleep(0)
+    await connections.cancel([task])
+    assert task.cancelled()
