@@ -6,6 +6,7 @@ real path or address: this Strop is allowed none but one temporary folder, and a
 
 import argparse
 import os
+import random
 import resource
 import sys
 import tempfile
@@ -35,6 +36,22 @@ CHECKS = [
     checks.response_headers_conformance,
     checks.response_schema_conformance,
 ]
+ODD_VALUES = (
+    "\0",
+    "a\0",
+    "\ud800",
+    "%_\\",
+    "²",
+    "9" * 5_000,
+    2**31,
+    2**63,
+    -(2**63) - 1,
+    10**400,
+    1e308,
+    ["\0"],
+    {"\0": 1},
+)
+CHANCE = random.Random()
 LAST = ("archive", "forget", "DELETE")  # routes that may take away what the others need
 LEFT_OUT = ("backup", "restore")
 
@@ -42,6 +59,14 @@ LEFT_OUT = ("backup", "restore")
 @schemathesis.serializer("application/jsonl", "application/x-protobuf")
 def as_it_is(_, value):
     return value if isinstance(value, bytes) else str(getattr(value, "data", value)).encode(errors="surrogatepass")
+
+
+def spoil(case):
+    """Put in one of the values that databases and encoders refuse, which schemathesis seldom makes."""
+    places = [(part, name) for part in (case.query, case.body) if isinstance(part, dict) for name in part]
+    if places:
+        part, name = CHANCE.choice(places)
+        part[name] = CHANCE.choice(ODD_VALUES)
 
 
 class Fuzzer:
@@ -62,7 +87,10 @@ class Fuzzer:
         for name in ("version", "cycle", "number"):
             if name in path and turn % 2:
                 path[name] = 1
-        case.headers = {"Strop-Workspace": "default"} if turn % 10 else case.headers
+        if turn % 10:
+            case.headers = {}
+        if turn % 3 == 0:
+            spoil(case)
         if isinstance(case.query, dict) and case.path.endswith("/routing"):
             case.query["wait"] = 0
         if isinstance(case.body, dict):
@@ -75,9 +103,9 @@ class Fuzzer:
 
     def send(self, case):
         self.pin(case, self.statuses.total())
-        headers = {"Authorization": f"Bearer {self.stack.token}"}
+        case.headers = {**(case.headers or {}), "Authorization": f"Bearer {self.stack.token}"}
         try:
-            response = case.call(headers=headers, timeout=MOST_SECONDS)
+            response = case.call(timeout=MOST_SECONDS)
         except FailureGroup as group:
             return self.note(case, group.exceptions[0].title, "")
         except (ValueError, TypeError, schemathesis.errors.SerializationError):  # HTTP cannot carry it

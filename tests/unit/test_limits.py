@@ -16,7 +16,7 @@ from strop.core.graphs import reading
 from strop.errors import StropError, TooLargeError
 from strop.histories import events
 from strop.imports import workbook
-from strop.server import intake, limits, otlp, rates, watched_files
+from strop.server import conductor, intake, limits, otlp, rates, watched_files
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
 ROWS = {row[0]: row[1:] for line in PAGE.splitlines() if (row := [cell.strip() for cell in line.split("|")[1:-1]])}
@@ -53,6 +53,8 @@ def test_the_pages_figures_are_the_codes():
         "Files in a watch": watched_files.MOST_FILES,
         "Requests a second": rates.USUAL_RATE,
         "A burst": rates.BURST_SECONDS,
+        "Checks, reruns and talks under way": conductor.SEATS,
+        "The wait for a turn at those": conductor.SEAT_PATIENCE,
         "The clients' wait": pacing.MOST_SECONDS,
     }
 
