@@ -15,9 +15,11 @@ from collections import Counter
 from pathlib import Path
 
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, Verbosity, given, settings
+from hypothesis.errors import Unsatisfiable
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
+from schemathesis.core.control import SkipTest
 from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi import checks
 
@@ -131,6 +133,7 @@ class Fuzzer:
             deadline=None,
             database=None,
             phases=[Phase.generate],
+            verbosity=Verbosity.quiet,
             suppress_health_check=list(HealthCheck),
         )
         @given(operation.as_strategy(generation_mode=mode))
@@ -139,9 +142,8 @@ class Fuzzer:
 
         try:
             each()
-        except BaseException as error:
-            if type(error).__name__ not in ("Unsatisfiable", "SkipTest"):  # a route that takes nothing to get wrong
-                raise
+        except (Unsatisfiable, SkipTest):
+            print(f"{operation.label}: schemathesis can make no {mode.value} request.", flush=True)
 
 
 def main():

@@ -13,6 +13,7 @@ from strop import allowances
 from strop.client import items, pacing
 from strop.core import addresses, feedback, fields, manifest, nesting, snapshot, values, writes
 from strop.core.graphs import reading
+from strop.core.kinds import skill
 from strop.errors import StropError, TooLargeError
 from strop.histories import events
 from strop.imports import workbook
@@ -48,6 +49,7 @@ def test_the_pages_figures_are_the_codes():
         "Bytes in a path": snapshot.MAX_PATH_BYTES,
         "`strop.toml`": manifest.MAX_MANIFEST_BYTES,
         "`**` in one glob": fields.MOST_DOUBLE_STARS,
+        "Characters in a skill's front matter": skill.MOST_FRONT_MATTER,
         "Nodes in a graph": reading.MAX_NODES,
         "A watched file": writes.MOST_BYTES,
         "Files in a watch": watched_files.MOST_FILES,

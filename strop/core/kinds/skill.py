@@ -14,6 +14,7 @@ _FIELD = re.compile(r"^([\w-]+):(.*(?:\n[ \t-].*)*)", re.MULTILINE)
 _NAME = re.compile(r"[a-z0-9]+(?:-[a-z0-9]+)*")
 _TOOL = re.compile(r"[^\s,()\[\]\"']+(?:\([^)]*\))?")
 _KEYS = ("name", "description", "license", "compatibility", "metadata", "allowed-tools")
+MOST_FRONT_MATTER = 16_000  # characters. YAML is slow to read, and a library has many.
 _MOST_NAME = 64
 _MOST_DESCRIPTION = 1_024
 
@@ -49,12 +50,18 @@ def _front_matter(text: str) -> tuple[dict[str, Json], str | None]:
     """The fields, and what is wrong with them as YAML. Lenient loaders read such fields line by line."""
     if not (found := _FRONT.match(text)):
         return {}, "the file must start with front matter between two lines of ---"
+    if len(found[1]) > MOST_FRONT_MATTER:
+        return _line_by_line(found[1]), f"the front matter may hold {MOST_FRONT_MATTER:,} characters"
     try:
         fields = formats.parse(found[1], "YAML")
     except ValueError as error:
-        lenient = {key: value.strip() for key, value in _FIELD.findall(found[1])}
+        lenient = _line_by_line(found[1])
         return lenient, f"the front matter is not valid YAML: {error}. Quote a value that holds a colon"
     return (fields, None) if isinstance(fields, dict) else ({}, "the front matter must hold `name` and `description`")
+
+
+def _line_by_line(front: str) -> dict[str, Json]:
+    return {key: value.strip() for key, value in _FIELD.findall(front)}
 
 
 def _faults(fields: dict[str, Json], folder: str | None) -> dict[str, str]:
