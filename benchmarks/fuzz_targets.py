@@ -63,8 +63,15 @@ MANIFEST = parse_manifest(
     + "".join(f'"{path}" = "{kind}"\n' for path, (kind, _) in FOLDER.items()).encode()
 )
 REWORDINGS = {
-    **{b"Answer": b"Reply", b"plain": b"short", b"kind.": b"brief.", b"3": b"4", b"Finds": b"Seeks", b"9.": b"8."},
-    **{b'"b"': b'"c"', b"+ x": b"+ x + x", b"rich": b"typer"},
+    b"Answer": b"Reply",
+    b"plain": b"short",
+    b"kind.": b"brief.",
+    b"3": b"4",
+    b"Finds": b"Seeks",
+    b"9.": b"8.",
+    b'"b"': b'"c"',
+    b"+ x": b"+ x + x",
+    b"rich": b"typer",
 }
 EDITS = {
     "text": (text.TextEdit, text.apply),
