@@ -36,7 +36,7 @@ services:
     command: [server, --host=0.0.0.0, --port=8720, "--trust-proxy=10.0.0.0/8,172.16.0.0/12,192.168.0.0/16"]
     environment:
       <<: *servers
-      STROP_OWNER_TOKEN: ${STROP_OWNER_TOKEN:?make one with `openssl rand -hex 32`}
+      STROP_OPERATOR_TOKEN: ${STROP_OPERATOR_TOKEN:?make one with `openssl rand -hex 32`}
       STROP_TEMPORAL_UI: http://127.0.0.1:8233
     ports: ["127.0.0.1:8720:8720"]
 

@@ -13,7 +13,7 @@ from strop import programs
 from tests.stack import STROP, clean_environment
 
 ROOT = Path(__file__).parents[1]
-SECRETS = ("STROP_OWNER_TOKEN", "POSTGRES_PASSWORD", "POSTGRES_STROP_PASSWORD", "POSTGRES_TEMPORAL_PASSWORD")
+SECRETS = ("STROP_OPERATOR_TOKEN", "POSTGRES_PASSWORD", "POSTGRES_STROP_PASSWORD", "POSTGRES_TEMPORAL_PASSWORD")
 
 
 class Project:

@@ -118,7 +118,7 @@ class Supervisor:
             "STROP_MODELS": json.dumps(models.tasks if models else {}),
             "STROP_STATE": str(terms.state),
         }
-        environment.pop("STROP_DATABASE_URL", None)  # it opens more than the owner's token does
+        environment.pop("STROP_DATABASE_URL", None)  # it opens more than the operator's token does
         self._tell("starting", version, f"Starting v{version} in {folder}.")
         if release.manifest.stages:
             advice = 'Set `publish.target = "serve"`, or each rollout waits for traffic that is never split.'

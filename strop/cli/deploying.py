@@ -36,7 +36,7 @@ def server(
 ) -> None:
     """Run the API and the dashboard, on a PostgreSQL and a Temporal of your own. Run more to take more requests.
 
-    It needs STROP_DATABASE_URL, TEMPORAL_ADDRESS, and STROP_OWNER_TOKEN or STROP_OWNER_TOKEN_FILE.
+    It needs STROP_DATABASE_URL, TEMPORAL_ADDRESS, and STROP_OPERATOR_TOKEN or STROP_OPERATOR_TOKEN_FILE.
 
     Example: strop server --host 0.0.0.0 --port 8720
     """

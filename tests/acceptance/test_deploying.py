@@ -56,7 +56,7 @@ def team(stack, project, doorman, tmp_path_factory):
     namespace = services["temporal-namespace"]["environment"] | {"TEMPORAL_ADDRESS": stack.temporal_address}
     run_script(["sh", ROOT / "deploy/temporal-namespace.sh"], namespace | {"HOME": str(folder)}, "temporal")
     hosts = {"postgres:5432": urlsplit(stack.database_url).netloc.partition("@")[2]}
-    token = project.secrets["STROP_OWNER_TOKEN"]
+    token = project.secrets["STROP_OPERATOR_TOKEN"]
     (folder / "token").write_text(f"{token}\n")
     started = []
 
@@ -69,7 +69,7 @@ def team(stack, project, doorman, tmp_path_factory):
             return started[-1]
 
         team = SimpleNamespace(**{name: start(name) for name in OWN}, start=start, token=token, shared=shared)
-        from_file = {"STROP_OWNER_TOKEN": "", "STROP_OWNER_TOKEN_FILE": str(folder / "token")}
+        from_file = {"STROP_OPERATOR_TOKEN": "", "STROP_OPERATOR_TOKEN_FILE": str(folder / "token")}
         team.other_api = start("api", "--trust-proxy=127.0.0.1", **from_file)
         team.database = services["api"]["environment"]["STROP_DATABASE_URL"].replace(*next(iter(hosts.items())))
         assert all(process.url for process in started)
@@ -101,7 +101,7 @@ def test_compose_pins_images_and_opens_little(project):
     assert not [name for name, each in services.items() if "restart" in each and "healthcheck" not in each]
     assert [name for name, each in services.items() if len(each.get("security_opt", [])) > 1] == ["trials"]
     assert [name for name, each in services.items() if "A_MODEL_KEY" in each["environment"]] == ["trials"]
-    assert [name for name, each in services.items() if "STROP_OWNER_TOKEN" in each["environment"]] == ["api"]
+    assert [name for name, each in services.items() if "STROP_OPERATOR_TOKEN" in each["environment"]] == ["api"]
     assert re.search(r"^USER [1-9]", dockerfile, re.MULTILINE)
     named = re.findall(r"deploy/[\w.-]+", (ROOT / "docker-compose.yml").read_text())
     assert set(named) == {f"deploy/{path.name}" for path in (ROOT / "deploy").iterdir()}
@@ -236,18 +236,18 @@ def test_the_command_prints_that_line_and_no_more(stack, doorman, tmp_path):
 @pytest.mark.parametrize(
     ("variables", "words"),
     [
-        ({}, "Set STROP_OWNER_TOKEN"),
-        ({"STROP_OWNER_TOKEN": "hunter2"}, "has 7 characters"),
-        ({"STROP_OWNER_TOKEN": "change-me-please" * 2}, "pattern"),
-        ({"STROP_OWNER_TOKEN": "abcdefghijklmnopqrstuvwxyz0123456789"}, "pattern"),
-        ({"STROP_OWNER_TOKEN": f"{STRONG} é"}, "cannot carry"),
-        ({"STROP_OWNER_TOKEN_FILE": "/dev/null"}, "STROP_OWNER_TOKEN_FILE has 0 characters"),
-        ({"STROP_OWNER_TOKEN_FILE": "/no/such/file"}, "No such file"),
-        ({"STROP_OWNER_TOKEN": STRONG, "STROP_OWNER_TOKEN_FILE": "/dev/null"}, "both set"),
+        ({}, "Set STROP_OPERATOR_TOKEN"),
+        ({"STROP_OPERATOR_TOKEN": "hunter2"}, "has 7 characters"),
+        ({"STROP_OPERATOR_TOKEN": "change-me-please" * 2}, "pattern"),
+        ({"STROP_OPERATOR_TOKEN": "abcdefghijklmnopqrstuvwxyz0123456789"}, "pattern"),
+        ({"STROP_OPERATOR_TOKEN": f"{STRONG} é"}, "cannot carry"),
+        ({"STROP_OPERATOR_TOKEN_FILE": "/dev/null"}, "STROP_OPERATOR_TOKEN_FILE has 0 characters"),
+        ({"STROP_OPERATOR_TOKEN_FILE": "/no/such/file"}, "No such file"),
+        ({"STROP_OPERATOR_TOKEN": STRONG, "STROP_OPERATOR_TOKEN_FILE": "/dev/null"}, "both set"),
     ],
 )
 def test_a_weak_or_missing_token_is_refused(monkeypatch, variables, words):
-    for name in ("STROP_OWNER_TOKEN", "STROP_OWNER_TOKEN_FILE"):
+    for name in ("STROP_OPERATOR_TOKEN", "STROP_OPERATOR_TOKEN_FILE"):
         monkeypatch.setenv(name, variables.get(name, ""))
     with pytest.raises(InputError, match=words):
         owner.token()
