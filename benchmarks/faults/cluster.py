@@ -30,6 +30,7 @@ class Cluster:
         home = self.home
         for name in [name for name in os.environ if name.startswith(FOREIGN)]:
             del os.environ[name]
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every restart would compile Strop again
         files.prepare(home)
         files.ensure_token(home)
         chosen = plan.choose(home, 0, self._ports, temporal=True, postgres=True)

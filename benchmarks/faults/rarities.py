@@ -12,7 +12,7 @@ NO_CHANGE = {"edits": [], "explanation": "It does that already."}
 
 async def drive(run, model):
     doors = run.doors
-    await asyncio.gather(_talk(doors, model), _hand_over(doors, run.diary.path.parent), _watch(doors), _flood(run))
+    await asyncio.gather(_talk(doors, model), _hand_over(doors, run.diary.path.parent), _watch(doors))
     while not (await doors.call("/health"))["isolation"]:
         await asyncio.sleep(1)
 
@@ -56,7 +56,7 @@ async def _watch(doors):
     await _until(doors, path, live_version=1, busy=False)
 
 
-async def _flood(run):
+async def flood(run):
     """Large signals fill the history, and the next run must collect those that came as it continued as new."""
     team, large = run.teams[0], [{"score": 1, "output": "x" * 300_000}]
     while "collect_signals" in run.diary.unreached():

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import asyncpg
 from temporalio.client import Client
+from temporalio.runtime import Runtime, TelemetryConfig
 
 from benchmarks.faults import checks, records
 from benchmarks.faults.diary import DONE
@@ -31,7 +32,8 @@ class Run:
 
     async def play(self, scenario):
         await self.within(180, "the start", self.cluster.ready())
-        self.doors = Doors(self.cluster, await Client.connect(self.cluster.temporal_address))
+        quiet = Runtime(telemetry=TelemetryConfig(logging=None))  # about its retries
+        self.doors = Doors(self.cluster, await Client.connect(self.cluster.temporal_address, runtime=quiet))
         async with self.doors.http:
             await asyncio.gather(*(team.register(self.doors) for team in self.teams))
             self.say(f"{len(self.teams)} agents are registered")

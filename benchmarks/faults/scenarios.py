@@ -32,15 +32,15 @@ async def kills(run):
         await run.within(run.options.patience, "work after a kill", _recovery(run))
         if run.findings:
             return
-        await asyncio.sleep(dice.uniform(0, 1.5))
+        await asyncio.sleep(dice.uniform(0, 1))
         between.append(run.diary.total(DONE) - before)
         # The least killed go first, so that even a short run reaches them all.
         roles = sorted(cluster.roles, key=lambda role: cluster.kills[role] + dice.uniform(0, min(left / 4, 1) * 3))
-        victims = roles[: min(dice.choice((1, 2, 3, 4, 4, 4)), left)]
+        victims = roles[: min(dice.choice((1, 3, 4, 4, 4, 4, 4, 4)), left)]
         for role in dice.sample(victims, len(victims)):
             await asyncio.to_thread(cluster.kill, role)
-            await asyncio.sleep(dice.uniform(0, 0.4))
-        if len(between) % 5 == 0:
+            await asyncio.sleep(dice.uniform(0, 0.3))
+        if len(between) % 3 == 0:
             [(versions, reverts)] = await run.sql(
                 "select (select count(*) from versions where cycle > 0), (select count(*) from reverts)"
             )
@@ -63,6 +63,8 @@ async def full(run):
     with ModelServer(lambda _: rarities.NO_CHANGE) as model:
         async with asyncio.TaskGroup() as group:
             rare = group.create_task(rarities.drive(run, model))
+            await run.within(run.options.patience, "the end of the flood", rarities.flood(run))
+            run.say("the kills begin")
             await kills(run)
             await run.within(run.options.patience, "the end of the rare requests", rare)
     run.findings += [f"no failure was injected on both sides of `{name}`" for name in run.diary.unreached()]
