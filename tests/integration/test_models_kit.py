@@ -19,7 +19,7 @@ class WithModels:
     @pytest.fixture(autouse=True)
     async def setting(self, stack, monkeypatch):
         for name in list(os.environ):
-            if name.startswith(("ANTHROPIC_", "OPENAI_", "TEMPORAL_", "STROP_MODEL")):
+            if name.startswith(("ANTHROPIC_", "OPENAI_", "TEMPORAL_")):
                 monkeypatch.delenv(name)
         monkeypatch.setenv("TEST_MODEL_KEY", KEY)
         self.ref = Ref(workspace="default", agent=uuid.uuid4().hex)

@@ -15,7 +15,7 @@ from openpyxl import Workbook
 from strop.core import rulebook
 from strop.core.importing.columns import plain
 from strop.core.importing.scores import Scorer
-from strop.core.kinds import skill
+from strop.core.kinds import formats, skill
 from strop.core.manifest import glob_pattern, parse_manifest
 from strop.errors import InputError, TooLargeError
 from strop.histories import events
@@ -43,6 +43,11 @@ def test_comments_that_never_close_stay_in_a_rule():
 def test_a_long_front_matter_is_not_read_as_yaml():
     fields, body = skill.split("---\nname: 'a'\nlist:\n" + "- a\n" * 5_000 + "---\nText")
     assert (fields["name"], body) == ("'a'", "\nText")
+
+
+def test_deep_yaml_is_refused_before_the_rest_of_its_line_is_read():
+    with pytest.raises(ValueError, match="nested too deep"):
+        formats.parse("a: " + "[" * 100 + "@", "YAML")
 
 
 def test_a_glob_of_many_stars_is_matched_without_trying_every_way():

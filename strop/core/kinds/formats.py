@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
+from ruamel.yaml.scanner import Scanner
 
 from strop.core.kinds.base import GuardError
 from strop.core.kinds.text import text_of
@@ -37,6 +38,15 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor(None, _Constructor.tagged)
 
 
+class _Scanner(Scanner):
+    """Each open bracket is looked at again for every later token, so a deep file must be refused early."""
+
+    def fetch_flow_collection_start(self, *arguments: Json, **options: Json) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise ValueError("it is nested too deep")
+        super().fetch_flow_collection_start(*arguments, **options)
+
+
 def format_of(path: str) -> Format | None:
     return _SUFFIXES.get(splitext(path)[1].lower())
 
@@ -55,7 +65,7 @@ def parse(text: str, form: Format) -> Json:
     try:
         if form == "YAML":
             reader = YAML(typ="safe", pure=True)
-            reader.Constructor = _Constructor
+            reader.Constructor, reader.Scanner = _Constructor, _Scanner
             documents = list(reader.load_all(text)) or [None]
             value = documents if len(documents) > 1 else documents[0]
         else:
