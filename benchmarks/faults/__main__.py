@@ -24,7 +24,7 @@ from strop.home import Home
 
 # Each scenario, with its agents, kills, seconds between an agent's batches, and shortest cooldown.
 SCENARIOS = {
-    "full": (scenarios.full, 20, 200, 8, 60),
+    "full": (scenarios.full, 20, 200, 15, 60),
     "short": (scenarios.short, 2, 4, 1, 10),
     "terminations": (scenarios.terminations, 4, 0, 2, 10),
     "two-workers": (scenarios.two_workers, 6, 20, 2, 20),

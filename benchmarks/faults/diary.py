@@ -29,6 +29,10 @@ class Diary:
         self.catch_up()
         return self.counts[what].total()
 
+    def has_tried(self, name):
+        self.catch_up()
+        return bool(self.counts[BEFORE][name])
+
     def unreached(self):
         """The activities that have not yet failed both before and after their side effect."""
         self.catch_up()

@@ -1,6 +1,7 @@
 """The requests that reach the activities which the loop seldom or never calls."""
 
 import asyncio
+import itertools
 
 from strop.core import wire
 from tests.acceptance.modelled import reading
@@ -58,7 +59,12 @@ async def _watch(doors):
 
 async def flood(run):
     """Large signals fill the history, and the next run must collect those that came as it continued as new."""
-    team, large = run.teams[0], [{"score": 1, "output": "x" * 300_000}]
-    while "collect_signals" in run.diary.unreached():
-        await asyncio.gather(*(team.send(run.doors, large, "signal") for _ in range(8)))
-        await asyncio.sleep(0.5)
+    team, large = run.teams[0], [{"score": 1, "output": "x" * 450_000}] * 4
+    for turn in itertools.count():
+        if run.diary.has_tried("collect_signals"):
+            return
+        if turn % 150 == 0:
+            for _ in range(3):
+                await team.send(run.doors, large, "signal")
+        await team.send(run.doors, [{"score": 1}], "signal")
+        await asyncio.sleep(0.05)

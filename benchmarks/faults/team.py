@@ -7,6 +7,7 @@ there is always a cycle to run. Every third version crashes in production, and m
 import asyncio
 import itertools
 import random
+from contextlib import suppress
 
 from benchmarks.faults.ledger import Ledger
 from strop.core import wire
@@ -42,7 +43,8 @@ class Team:
             await doors.call(f"/agents/{self.name}/runs", runs)
             self.ledger.runs.update(run["id"] for run in runs)
             await self.send(doors, feedback, self._dice.choice(("http", "http", "signal", "signal", "no ids")))
-            await asyncio.sleep(pace * self._dice.uniform(0.5, 1.5))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), pace * self._dice.uniform(0.5, 1.5))
 
     async def _answer_tickets(self, doors):
         found = await doors.call(f"/agents/{self.name}/routing")
