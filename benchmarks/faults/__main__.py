@@ -5,6 +5,7 @@ python -m benchmarks.faults [SCENARIO] [--seed N] [--plant NAME]
 
 import argparse
 import asyncio
+import atexit
 import os
 import shutil
 import signal
@@ -37,7 +38,7 @@ def parse():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.faults", description=__doc__.splitlines()[0])
     parser.add_argument("scenario", nargs="?", choices=SCENARIOS, default="full")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--plant", choices=PLANTS, help="patch this bug into the worker")
+    parser.add_argument("--plant", choices=PLANTS, action="append", default=[], help="patch this bug into the worker")
     parser.add_argument("--agents", type=int)
     parser.add_argument("--kills", type=int)
     parser.add_argument("--pace", type=float, help="seconds between an agent's batches")
@@ -83,17 +84,19 @@ def main():
         enter_own_mounts()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     scratch = Path(tempfile.mkdtemp(prefix="strop-faults-")).resolve()
+    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
     disk = scratch / "disk"
     disk.mkdir()
     if small_disk:
         subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={SMALL_DISK}", "tmpfs", disk], check=True)
+        atexit.register(subprocess.run, ["umount", disk])
     home, diary = Home(disk / "home"), Diary(scratch / "diary")
     teams = [Team(number, options.seed, options.cooldown * (1 + number % 3)) for number in range(options.agents)]
     variables = {
         "FAULTS_DIARY": str(diary.path),
         "FAULTS_SEED": str(options.seed),
         "FAULTS_RATE": str(options.rate),
-        "FAULTS_PLANT": options.plant or "",
+        "FAULTS_PLANTS": " ".join(options.plant),
         "ANTHROPIC_API_KEY": "made-up",  # for a model on loopback
     }
     with (
@@ -107,9 +110,6 @@ def main():
     if run.findings or options.logs:
         kept = shutil.copytree(home.logs, options.logs or f"{scratch}-logs", dirs_exist_ok=True)
         print(f"The logs are in {kept}.")
-    if small_disk:
-        subprocess.run(["umount", disk], check=True)
-    shutil.rmtree(scratch, ignore_errors=True)
     sys.exit(bool(run.findings))
 
 

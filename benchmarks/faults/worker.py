@@ -53,7 +53,7 @@ class _Inbound(ActivityInboundInterceptor):
 def main():
     diary = Diary(Path(os.environ["FAULTS_DIARY"]))
     injecting = Injecting(diary, os.environ["FAULTS_SEED"], float(os.environ["FAULTS_RATE"]))
-    if plant := os.environ.get("FAULTS_PLANT"):
+    for plant in os.environ["FAULTS_PLANTS"].split():
         PLANTS[plant]()
     build = Worker.__init__
 
