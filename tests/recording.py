@@ -194,6 +194,15 @@ class Scenes:
         self._temporal(agent.workflow_id, misuse)
         agent.rest()
 
+    def archiving(self):
+        agent = self._agent("archiving", SLOW)
+        agent.send(complaints("refund", 5))
+        agent.rest()
+        agent.start_cycle()
+        self.api.archive(agent.name)
+        self.api.unarchive(agent.name)
+        agent.rest()
+
     def continuing(self):
         """A flood carries the workflow across continue-as-new, with a proposal waiting."""
 

@@ -30,7 +30,7 @@ from strop.sandbox import isolation
 from strop.sandbox.scratch import claimed
 from strop.steps.site import Site
 from strop.store import database
-from strop.workers import archivist, probes
+from strop.workers import archivist, probes, sweeper
 from strop.workers.handback import HandBack
 from strop.workflows.catalog import WORKFLOWS, workflow_runner
 
@@ -111,7 +111,10 @@ async def serve(
         with claimed(Home.current().scratch) as scratch:
             team = workers(client, Site(pool, scratch), only=only, slots=slots, grace=grace)
             running = [asyncio.create_task(worker.run()) for worker in team]
-            async with nullcontext() if only == "trials" else archivist.archiving(client, pool):
+            async with (
+                nullcontext() if only == "trials" else archivist.archiving(client, pool),
+                nullcontext() if only == "trials" else sweeper.sweeping(client, pool),
+            ):
                 connections.settle()
                 if listener:
                     probes.answer(listener, lambda: _fault(client, pool, stop))

@@ -52,7 +52,14 @@ _PANELS = {
         "records.cases",
         "skills.skills",
     ],
-    "Keep": ["backups.backup", "backups.restore"],
+    "Keep": [
+        "keeping.retention",
+        "keeping.forget",
+        "keeping.archive",
+        "keeping.unarchive",
+        "backups.backup",
+        "backups.restore",
+    ],
     "Manage": ["tokens.token"],
     "Debug": ["explaining.why", "explaining.rerun", "debugging.history", "debugging.replay"],
 }

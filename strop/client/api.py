@@ -161,6 +161,25 @@ class Api:
     def cap_workspace(self, auto: Sequence[str] | None) -> Json:
         return self._send("PUT", "/v1/workspace", json={"auto": auto})
 
+    def retention(self) -> Json:
+        return self._get("/v1/retention")
+
+    def set_retention(self, *, runs: str | None = None, feedback: str | None = None) -> Json:
+        body = json.dumps({"runs": runs, "feedback": feedback})
+        return self._send("PATCH", "/v1/retention", content=body, headers={"Content-Type": "application/json"})
+
+    def forget(self, subject: str, *, dry_run: bool = False) -> Json:
+        return self._post("/v1/forget", {"subject": subject, "dry_run": dry_run})
+
+    def archive(self, agent: str) -> Json:
+        return self._send("PUT", _path(agent, "/archive"))
+
+    def unarchive(self, agent: str) -> Json:
+        return self._send("DELETE", _path(agent, "/archive"))
+
+    def archived_agents(self) -> Json:
+        return self._get("/v1/archived-agents")
+
     def proposal_files(self, agent: str) -> Files:
         return wire.unpack(self._get(_path(agent, "/files"), proposal=True)["files"])
 

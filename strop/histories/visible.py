@@ -25,10 +25,10 @@ async def listed(client: Client, query: str) -> list[Entry]:
     return [_entry(execution) async for execution in found if owner_of(execution.id)]
 
 
-async def latest(client: Client, workflow_id: str) -> Entry | None:
+async def latest(client: Client, workflow_id: str, run_id: str | None = None) -> Entry | None:
     """Unlike the list, this is never behind."""
     try:
-        return _entry(await client.get_workflow_handle(workflow_id).describe())
+        return _entry(await client.get_workflow_handle(workflow_id, run_id=run_id).describe())
     except RPCError as error:
         if error.status != RPCStatusCode.NOT_FOUND:
             raise

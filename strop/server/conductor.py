@@ -162,6 +162,10 @@ class Conductor:
 
     async def status(self, ref: m.Ref) -> lifecycle.Status:
         """The records fill in what the workflow has not heard yet, and answer for it if it cannot."""
+        if await agents.is_archived(self._pool, ref):  # it has no workflow, and a look must not start one
+            status = lifecycle.describe_records(ref, await agents.records(self._pool, ref), datetime.now(UTC))
+            status.feedback_total = (await tallies.read(self._pool, ref))[tallies.FEEDBACK]
+            return status
         pending = await intake.wake_requested(self._pool, ref)
         try:
             status = await self._query(ref)

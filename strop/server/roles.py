@@ -21,6 +21,7 @@ _SEND = _under(_AGENT, "POST /runs", "POST /feedback", "POST /outcomes") | {"POS
 _FOLLOW = _under(_AGENT, "GET", "GET /cycles/{number}")
 _PROPOSE = _under(_AGENT, "POST /cycles")
 _READ = frozenset().union(
+    _under("", "GET /v1/retention", "GET /v1/archived-agents"),
     _under("", "GET /v1/agents", "GET /v1/workspace", "GET /v1/log", "GET /metrics", "POST /v1/sign-ins"),
     _under(_AGENT, "GET /versions", "GET /files", "GET /diff", "GET /report", "GET /why", "GET /log", "GET /lessons"),
     _under(_AGENT, "GET /cycles", "GET /cycles/{number}/cases", "GET /introspection", "GET /quality", "GET /spending"),
@@ -45,6 +46,8 @@ _APPROVE = frozenset().union(
 _ADMIN = frozenset().union(
     _under("", "POST /v1/agents", "PUT /v1/workspace", "GET /v1/health"),
     _under("/v1/tokens", "POST", "GET", "DELETE /{token_id}"),
+    _under("", "PATCH /v1/retention", "POST /v1/forget"),
+    _under(_AGENT, "PUT /archive", "DELETE /archive"),
 )
 # These reach past one workspace: to the server's own files, or to the other workspaces.
 _OPERATOR = frozenset().union(

@@ -238,6 +238,7 @@ async def records(db: Db, ref: m.Ref) -> m.Records:
         stage=now.stage,
         by_run=now.by_run,
         paused=now.paused,
+        archived=now.archived,
         cycles=count,
         unfinished=unfinished,
         proposal=proposal,

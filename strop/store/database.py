@@ -4,13 +4,12 @@ import asyncio
 import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from importlib import resources
 from typing import TYPE_CHECKING, TypeAlias
 
 import asyncpg
 
 from strop.core.messages import Ref
-from strop.errors import StropError
+from strop.store import schema
 from strop.store.pool import FairPool
 
 if TYPE_CHECKING:
@@ -27,7 +26,6 @@ UNREACHABLE = (
     asyncpg.InsufficientResourcesError,  # a full disk, no memory, too many connections
     asyncpg.InternalClientError,  # a connection that died between two messages
 )
-_MIGRATION_LOCK = 0x5712_0F
 # Statistics lag behind an agent that grows fast, and a plan kept from its small days reads all its rows for each
 # look-up. Bitmap scans lose an index's order, and never clear away its dead entries.
 _PLANNING = {"plan_cache_mode": "force_custom_plan", "enable_seqscan": "off", "enable_bitmapscan": "off", "jit": "off"}
@@ -55,18 +53,8 @@ async def connect(url: str) -> Pool:
 
 
 async def migrate(pool: Pool) -> None:
-    folder = resources.files("strop.store") / "migrations"
-    scripts = {int(file.name[:4]): file for file in folder.iterdir() if file.name.endswith(".sql")}
     async with transaction(pool) as db:
-        await db.execute("select pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
-        await db.execute("create table if not exists migrations (number integer primary key, at timestamptz)")
-        done = await db.fetchval("select coalesce(max(number), 0) from migrations")
-        if done > max(scripts):
-            raise StropError(f"The database is at schema {done}, and this Strop knows {max(scripts)}. Upgrade Strop.")
-        for number in sorted(scripts):
-            if number > done:
-                await db.execute(scripts[number].read_text())
-                await db.execute("insert into migrations values ($1, now())", number)
+        await schema.migrate(db)
 
 
 async def answers(pool: Pool, seconds: float) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 import zlib
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 
 from strop.core.histories import Entry
 from strop.core.messages import Ref
@@ -66,3 +66,12 @@ async def owners(db: Db) -> dict[str, list[str]]:
            where live is not null and archived_at is null group by workspace order by workspace"""
     )
     return {row["workspace"]: row["agents"] for row in rows}
+
+
+async def every(db: Db, ref: Ref) -> list[Entry]:
+    return await page(db, ref, None, (datetime.max.replace(tzinfo=UTC), ""), 2**31)
+
+
+async def overwrite(db: Db, ref: Ref, run_id: str, history: bytes) -> None:
+    query = "update histories set history = $4 where workspace = $1 and agent = $2 and id = $3"
+    await db.execute(query, *key(ref), run_id, await asyncio.to_thread(zlib.compress, history))

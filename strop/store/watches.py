@@ -52,7 +52,10 @@ async def describe(db: Db, ref: Ref) -> list[dict[str, object]]:
 
 
 async def every(db: Db) -> list[Watch]:
-    rows = await db.fetch("select id, workspace, agent, path from watches order by id")
+    rows = await db.fetch(
+        """select id, workspace, agent, path from watches join agents using (workspace, agent)
+           where archived_at is null order by id"""
+    )
     found = {id_: Watch(id_, Ref(workspace=workspace, agent=agent), path) for id_, workspace, agent, path in rows}
     for watch, path, stamp in await db.fetch("select watch, path, stamp from watched_files"):
         if watch in found:

@@ -21,7 +21,8 @@ create index model_calls_by_age on model_calls (at);
 create index errands_by_age on errands (created_at) where state <> 'pending' and kind not in ('git', 'introspection');
 create index quality_by_day on quality (at) where grain = 86400;
 create index histories_by_age on histories (workspace, closed_at);
-create index feedback_by_age on feedback (workspace, created_at);
+-- The condition always holds. It keeps other queries off this index while statistics are stale.
+create index feedback_by_age on feedback (workspace, created_at) where created_at < 'infinity';
 
 -- It is past its retention, and stays for the feedback about it. No sweep looks at it again until some of that goes.
 alter table runs add column spared boolean not null default false;

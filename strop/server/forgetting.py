@@ -1,0 +1,205 @@
+"""Erasing a subject, from PostgreSQL and from Temporal.
+
+Their own records say what to look for, so those go last: an erasure that is cut short can be repeated.
+"""
+
+import asyncio
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+from temporalio.api.history.v1 import History
+
+from strop.core import messages as m
+from strop.core.erasure import Theirs
+from strop.core.histories import Entry, job_of, owner_of
+from strop.core.values import counted
+from strop.errors import RefusedError, StropError
+from strop.histories import blanking, ending, visible
+from strop.server import audit
+from strop.server.context import Caller
+from strop.steps import signals
+from strop.store import agents, copies, cycles, forgetting, histories
+from strop.store.database import transaction
+
+PATIENCE = 60  # seconds, for a cycle to end or a workflow to start afresh
+LAST_PATIENCE = 600  # once their records are gone, and no repeat could make up for giving up
+DROPPED = "it quoted a subject who has been forgotten"
+
+
+class Quoting(BaseModel):
+    agent: str
+    version: int
+    files: list[str]
+
+
+class Erased(BaseModel):
+    dry_run: bool
+    agents: list[str]
+    runs: int
+    feedback: int
+    cases: int
+    traces: int
+    histories: int
+    versions: list[Quoting]  # these cannot change, and still quote the subject
+
+
+@dataclass
+class _Holder:
+    """One agent, and what it holds of the subject."""
+
+    caller: Caller
+    ref: m.Ref
+    theirs: Theirs
+    histories: list[Entry] = field(default_factory=list)
+    clean: set[str] = field(default_factory=set)  # archived histories that need no second look
+
+    async def look_in_histories(self, listed: list[Entry]) -> None:
+        """Temporal's list lags, so the agent's own workflow is also asked."""
+        latest = await visible.latest(self.caller.conductor.client, self.ref.workflow_id)
+        archived = await histories.every(self.caller.pool, self.ref)
+        entries = {entry.id: entry for entry in (*listed, latest, *archived) if entry and entry.id not in self.clean}
+        self.histories = [entry for entry in entries.values() if await self._blanked(await self._read(entry))]
+        self.clean |= {entry.id for entry in archived} - {entry.id for entry in self.histories}
+
+    async def _read(self, entry: Entry) -> bytes | None:
+        if archived := await histories.read(self.caller.pool, self.ref, entry.id):
+            return archived
+        history = await visible.fetch(self.caller.conductor.client, entry.workflow_id, entry.id)
+        return history.SerializeToString() if history else None
+
+    async def _blanked(self, raw: bytes | None) -> bytes | None:
+        names = forgetting.spellings([self.theirs.subject])
+        if not (raw and (self.theirs or any(name.encode() in raw for name in names))):
+            return None
+        return await asyncio.to_thread(blanking.blanked, raw, self.theirs)
+
+    async def wait_for_quiet(self, seconds: float) -> bool:
+        """A step that is under way has their cases in memory, and would write them down again."""
+        deadline = asyncio.get_running_loop().time() + seconds
+        while await forgetting.cycle_is_running(self.caller.pool, self.ref) or any(
+            job_of(child.workflow_id) not in ("errands", "check")
+            for child in await ending.children(self.caller.conductor.client, self.ref)
+        ):
+            if asyncio.get_running_loop().time() > deadline:
+                return False
+            await asyncio.sleep(0.5)
+        return True
+
+    async def blank_copies(self) -> None:
+        pool, ref = self.caller.pool, self.ref
+        snapshots, files = await copies.candidates(pool, ref, self.theirs)
+        waiting = (await agents.records(pool, ref)).proposal
+        if waiting and waiting.snapshot in snapshots:
+            if await agents.is_archived(pool, ref):
+                await cycles.mark(pool, m.MarkCycle(ref=ref, cycle=waiting.cycle, state="dropped", reason=DROPPED))
+            else:
+                await self.caller.conductor.ask(ref, m.Reject(by=self.caller.name, cycle=waiting.cycle, reason=DROPPED))
+        if snapshots:
+            await copies.blank_candidates(pool, ref, snapshots, files)
+        await copies.blank(pool, ref, self.theirs)
+
+    async def blank_histories(self) -> None:
+        """Each is archived before Temporal deletes it, and blanked only then, so that a repeat still finds it."""
+        pool, client, ref = self.caller.pool, self.caller.conductor.client, self.ref
+        for entry in self.histories:
+            closed = entry if entry.archived else await self._closed(entry)
+            if not (closed and (raw := await self._read(closed))):
+                continue
+            if entry.workflow_id == ref.workflow_id and not entry.archived:
+                await signals.salvage(pool, client, ref, entry.id, History.FromString(raw))
+            await histories.add(pool, ref, closed, raw)
+            await ending.delete(client, entry.workflow_id, entry.id)
+            await histories.overwrite(pool, ref, entry.id, await self._blanked(raw) or raw)
+
+    async def _closed(self, entry: Entry) -> Entry | None:
+        client = self.caller.conductor.client
+        try:
+            async with asyncio.timeout(PATIENCE):
+                if entry.workflow_id == self.ref.workflow_id:
+                    await ending.renew(client, entry)
+                while (now := await visible.latest(client, entry.workflow_id, entry.id)) and not now.closed_at:
+                    await asyncio.sleep(0.2)
+        except TimeoutError:
+            raise StropError(
+                f"The workflow of {self.ref.agent} does not answer, so the subject is not yet forgotten. "
+                f"`strop status {self.ref.agent}` says why. Then run this again."
+            ) from None
+        return now
+
+
+async def _listed(caller: Caller, prefix: str) -> dict[m.Ref | None, list[Entry]]:
+    found = defaultdict(list)
+    for entry in await visible.listed(caller.conductor.client, f"WorkflowId STARTS_WITH '{prefix}'"):
+        found[owner_of(entry.workflow_id)].append(entry)
+    return found
+
+
+async def _holders(caller: Caller, subject: str) -> list[_Holder]:
+    pool, workspace = caller.pool, caller.workspace
+    listed, found = await _listed(caller, f"strop/{workspace}/"), []
+    for name in sorted(await agents.names(pool, workspace) + await agents.names(pool, workspace, archived=True)):
+        ref = m.Ref(workspace=workspace, agent=name)
+        holder = _Holder(caller, ref, await forgetting.find(pool, ref, subject))
+        await holder.look_in_histories(listed[ref])
+        if holder.theirs or holder.histories:
+            found.append(holder)
+    return found
+
+
+async def _require_quiet(holder: _Holder) -> None:
+    if not await holder.wait_for_quiet(PATIENCE):
+        name = holder.ref.agent
+        raise RefusedError(
+            f"{name} is running a cycle or a trial, so the subject is not yet forgotten. Run this again once "
+            f"`strop status {name}` shows that it has ended. `strop pause {name}` keeps another from starting."
+        )
+
+
+async def _clear(holder: _Holder) -> None:
+    await holder.blank_copies()
+    await holder.look_in_histories((await _listed(holder.caller, holder.ref.workflow_id))[holder.ref])
+    await holder.blank_histories()
+
+
+async def _erase(holder: _Holder, quoting: list[Quoting]) -> None:
+    caller, ref = holder.caller, holder.ref
+    await _require_quiet(holder)
+    await _clear(holder)
+    await _require_quiet(holder)
+    async with transaction(caller.pool) as db:
+        theirs = holder.theirs = await forgetting.find(db, ref, holder.theirs.subject)  # with the last signals
+        await forgetting.erase(db, ref, theirs)
+        gone = f"{counted(len(theirs.runs), 'run')}, {counted(len(theirs.feedback), 'feedback item')}"
+        versions = ", ".join(f"v{each.version}" for each in quoting if each.agent == ref.agent)
+        did = f"erased a subject's records: {gone} and {counted(len(theirs.cases), 'case')}"
+        await audit.note(caller, "forgot", did + (versions and f"; still quoted in {versions}"), agent=ref.agent, db=db)
+    await holder.wait_for_quiet(LAST_PATIENCE)
+    await _clear(holder)  # of what was made from their records meanwhile
+
+
+async def forget(caller: Caller, subject: str, *, dry_run: bool) -> Erased:
+    holders = await _holders(caller, subject)
+    runs = [run for holder in holders for run in holder.theirs.runs]
+    traces = await forgetting.traces(caller.pool, caller.workspace, subject, runs)
+    erased = Erased(
+        dry_run=dry_run,
+        agents=[holder.ref.agent for holder in holders],
+        runs=len(runs),
+        feedback=sum(len(holder.theirs.feedback) for holder in holders),
+        cases=sum(len(holder.theirs.cases) for holder in holders),
+        traces=len(traces),
+        histories=sum(len(holder.histories) for holder in holders),
+        versions=[
+            Quoting(agent=holder.ref.agent, version=version, files=files)
+            for holder in holders
+            for version, files in (await copies.versions(caller.pool, holder.ref, holder.theirs)).items()
+        ],
+    )
+    if not dry_run:
+        await forgetting.erase_traces(caller.pool, caller.workspace, traces)  # first, or a late span remakes a run
+        if traces and not holders:
+            await audit.note(caller, "forgot", f"erased a subject's records: {counted(len(traces), 'trace')}")
+        for holder in holders:
+            await _erase(holder, erased.versions)
+    return erased
