@@ -133,7 +133,8 @@ async def _sort_cases(
         if case.id in theirs.cases:
             continue
         imported = case.source == "import" and not case.changed_by
-        if case.source == "suite" or case.id in rated_by_others or (imported and (case.id not in drawn or case.id in asked_by_others)):
+        owners = case.source == "suite" or (imported and (case.id not in drawn or case.id in asked_by_others))
+        if owners or case.id in rated_by_others:
             theirs.shaped.add(case.id)
         elif not (case.unrated and case.run not in theirs.runs and case.id in asked_by_others):
             theirs.cases.add(case.id)

@@ -83,7 +83,7 @@ def span_of(agent, subject, text):
 
 async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspace, temporal, pool):
     files = {"learn.py": COPIER, "notes.txt": ""}
-    folder = router(files, may_change={"notes.txt": "knowledge"}, outcomes={"after": "1h"}, publish={"auto": []})
+    folder = router(files, may_change={"notes.txt": "code"}, outcomes={"after": "1h"}, publish={"auto": []})
     agent = Agent.register(own, folder, workspace)
     handle = temporal.get_workflow_handle(agent.workflow_id)
 
@@ -122,7 +122,8 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     await handle.signal("feedback", {"author": SUBJECT, "score": MARKER})  # refused, and the reason quotes it
     agent.send(complaints("refund", 6))
     agent.wait_for(feedback_total=16)
-    agent.improve()
+    first = agent.improve()
+    assert first["state"] == "waiting", first["reason"]
     agent.ask("approve")
     agent.ask("promote", all=True)
     agent.send([{"input": f"loan for my {MARKER}", "expected": "loan", "author": SUBJECT, "critical": True}])
