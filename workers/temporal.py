@@ -53,6 +53,8 @@ def command(home: Home, port: int, ui_port: int) -> list[str]:
         "--disable-config-file",
         "--disable-config-env",
         f"--env-file={os.devnull}",
+        # Or a history that `strop forget` deletes would stay for a minute after it closed.
+        "--dynamic-config-value=history.transferProcessorEnsureCloseBeforeDelete=false",
         f"--ip={HOST}",
         f"--port={port}",
         f"--ui-port={ui_port}",

@@ -49,8 +49,8 @@ def restore(
     from strop.workers import embedded, external
 
     contents = backups.contents_of(file)
-    if address := os.environ.get("TEMPORAL_ADDRESS"):
-        external.check_temporal(address)
+    if os.environ.get("TEMPORAL_ADDRESS"):
+        external.check_temporal()
         asyncio.run(_refuse_old_workflows(contents))
     with working("Restoring"), _database(create=True) as url:
         asyncio.run(backups.restore(url, file))

@@ -4,6 +4,7 @@ Their own records say what to look for, so those go last: an erasure that is cut
 """
 
 import asyncio
+import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -23,8 +24,11 @@ from strop.store import agents, copies, cycles, forgetting, histories
 from strop.store.database import transaction
 
 PATIENCE = 60  # seconds, for a cycle to end or a workflow to start afresh
+DELETION_PATIENCE = 180
 LAST_PATIENCE = 600  # once their records are gone, and no repeat could make up for giving up
 DROPPED = "it quoted a subject who has been forgotten"
+
+log = logging.getLogger("strop")
 
 
 class Quoting(BaseModel):
@@ -53,6 +57,7 @@ class _Holder:
     theirs: Theirs
     histories: list[Entry] = field(default_factory=list)
     clean: set[str] = field(default_factory=set)  # archived histories that need no second look
+    deleted: list[Entry] = field(default_factory=list)
 
     async def look_in_histories(self, listed: list[Entry]) -> None:
         """Temporal's list lags, so the agent's own workflow is also asked."""
@@ -110,6 +115,7 @@ class _Holder:
                 await signals.salvage(pool, client, ref, entry.id, History.FromString(raw))
             await histories.add(pool, ref, closed, raw)
             await ending.delete(client, entry.workflow_id, entry.id)
+            self.deleted.append(entry)
             await histories.overwrite(pool, ref, entry.id, await self._blanked(raw) or raw)
 
     async def _closed(self, entry: Entry) -> Entry | None:
@@ -178,6 +184,16 @@ async def _erase(holder: _Holder, quoting: list[Quoting]) -> None:
     await _clear(holder)  # of what was made from their records meanwhile
 
 
+async def _wait_for_temporal(caller: Caller, deleted: list[Entry]) -> None:
+    try:
+        async with asyncio.timeout(DELETION_PATIENCE):
+            for entry in deleted:
+                while await visible.latest(caller.conductor.client, entry.workflow_id, entry.id):
+                    await asyncio.sleep(0.2)
+    except TimeoutError:
+        log.warning("Temporal has taken the order to delete a forgotten subject's histories, and has yet to do it.")
+
+
 async def forget(caller: Caller, subject: str, *, dry_run: bool) -> Erased:
     holders = await _holders(caller, subject)
     runs = [run for holder in holders for run in holder.theirs.runs]
@@ -202,4 +218,5 @@ async def forget(caller: Caller, subject: str, *, dry_run: bool) -> Erased:
             await audit.note(caller, "forgot", f"erased a subject's records: {counted(len(traces), 'trace')}")
         for holder in holders:
             await _erase(holder, erased.versions)
+        await _wait_for_temporal(caller, [entry for holder in holders for entry in holder.deleted])
     return erased

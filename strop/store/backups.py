@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, BinaryIO, cast
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 import asyncpg
@@ -82,7 +82,7 @@ async def _write_table(db: "Connection", archive: ZipFile, name: str) -> Table:
     )
     names = [column["attname"] for column in columns]
     with archive.open(f"{name}.copy", "w", force_zip64=True) as member:
-        copied = await db.copy_from_table(name, columns=names, output=member)
+        copied = await db.copy_from_table(name, columns=names, output=cast(BinaryIO, member))
     sequences = {
         column["attname"]: await db.fetchval(f"select last_value from {column['sequence']}")
         for column in columns

@@ -116,7 +116,7 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     agent.rest()
     by_signal = {"input": f"refund my {MARKER} by signal", "expected": "refund", "author": SUBJECT}
     await handle.signal("feedback", [by_signal, {"id": "beside", "run": "other-1", "score": 0, "comment": KEPT}])
-    # Two of these do not fit in one batch, so a filler of another length would not replay.
+    # Two of these do not fit in one batch, so their length decides how the workflow batches them.
     large = {"run": "theirs-2", "score": 0, "comment": f"{MARKER} " + "x" * 210_000}
     await asyncio.gather(*(handle.signal("feedback", large) for _ in range(3)))
     await handle.signal("feedback", {"author": SUBJECT, "score": MARKER})  # refused, and the reason quotes it
@@ -146,12 +146,15 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     assert await tables_with(pool, workspace, MARKER, SUBJECT, "talk-of-theirs") == {"files"}
     left = await pool.fetch("select content from files where workspace = $1", workspace)
     assert [row[0].decode() for row in left if MARKER.encode() in row[0]] == [agent.files(2)["notes.txt"]]
-    async with asyncio.timeout(120):
-        while holds(await in_temporal(temporal, agent), [MARKER, SUBJECT]):
-            await asyncio.sleep(0.5)
+    assert not holds(await in_temporal(temporal, agent), [MARKER, SUBJECT])
     archived = await pool.fetch("select workflow_id, history from histories where workspace = $1", workspace)
     histories = [WorkflowHistory(name, History.FromString(zlib.decompress(raw)).events) for name, raw in archived]
     await replay(histories)
+    signalled = [
+        event.workflow_execution_signaled_event_attributes for history in histories for event in history.events
+    ]
+    sent = [each.input.payloads[0].data for each in signalled if each.signal_name == "feedback"]
+    assert [data.strip() for data in sent if len(data) > 210_000] == [b"null"] * 3
 
     assert await tables_with(pool, workspace, KEPT) >= {"runs", "feedback", "cases", "spans", "workings", "histories"}
     shared = await pool.fetch("select body from cases where workspace = $1 and body::text ~ 'refund now'", workspace)
@@ -159,7 +162,7 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     status = agent.rest()
     assert (status["live_version"], status["proposal"], status["feedback_total"]) == (2, None, 17)
     assert FILLER in json.dumps(agent.report(version=2)) and KEPT in json.dumps(agent.report(version=2))
-    assert own.why(agent.name, "notes.txt:1") and "v2" in agent.log("forgot")[0]["text"]
+    assert own.why(agent.name, "topics.txt:3") and "v2" in agent.log("forgot")[0]["text"]
     assert own.forget(SUBJECT)["agents"] == []
     assert agent.improve(topics("refund", "fraud"))["state"] != "failed"
 
