@@ -13,8 +13,8 @@ from strop.core.cases import Case, case_id
 from strop.core.conversations import before_answer
 from strop.core.erasure import SENT, Theirs, filed_under
 from strop.core.manifest import Manifest
-from strop.core.messages import Ref
 from strop.core.mentions import Quotes, texts_in
+from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store import agents, cases, digest, intake
 from strop.store.database import Db, key, lock_cases
