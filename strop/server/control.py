@@ -164,6 +164,7 @@ async def _held_up(caller: Caller, ref: m.Ref, version: int) -> str | None:
 
 @router.get("/workspace")
 async def workspace(caller: Called) -> Cap:
+    """The most that any agent's `publish.auto` may allow. Null if there is no cap."""
     return Cap.model_validate({"auto": await agents.auto_cap(caller.pool, caller.workspace)})
 
 

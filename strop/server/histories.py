@@ -45,7 +45,7 @@ async def list_histories(
     before: Annotated[str | None, Query(pattern=r"^[0-9]{1,17}_[0-9a-f-]{36}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
 ) -> Page:
-    """The newest first."""
+    """Its histories, the newest first."""
     own = about.ref.workflow_id
     only = f"{own}/cycle/{cycle}" if cycle else None if children else own
     time, _, run_id = (before or f"{10**17}_").partition("_")
@@ -75,7 +75,7 @@ async def _recent(about: Subject, only: str | None) -> list[Entry]:
 
 @router.get("/agents/{agent}/histories/{run_id}")
 async def read_history(about: About, run_id: str) -> Response:
-    """In Temporal's own JSON."""
+    """One history, in Temporal's own JSON."""
     unknown = NotFoundError(
         f"{about.ref.agent} has no history {clip(run_id)!r}. `strop history {about.ref.agent} --list` shows their ids."
     )

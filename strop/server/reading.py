@@ -40,12 +40,14 @@ async def statuses(caller: Called) -> list[Status]:
 
 @router.get("/{agent}")
 async def status(about: About) -> Status:
+    """What `strop status` shows: the phase, what the agent waits for, and why."""
     found = await about.conductor.status(about.ref)
     return roles.status_for_proposer(found) if about.is_proposer else found
 
 
 @router.get("/{agent}/versions")
 async def versions(about: About) -> list[dict[str, Json]]:
+    """Every version, oldest first."""
     rows = await agents.versions(about.pool, about.ref)
     for row in rows:
         del row["cases_known"]
@@ -72,7 +74,7 @@ async def files(about: About, version: Number = None, proposal: bool = False) ->
 
 @router.get("/{agent}/diff")
 async def diff(about: About, old: Number = None, new: Number = None, cycle: Number = None) -> dict[str, Json]:
-    """By default the waiting proposal, or else what the live version changed."""
+    """A diff: by default the waiting proposal, or else what the live version changed."""
     after: Files
     if proposal := await _proposal(about, cycle, default=old is None and new is None):
         old, after = proposal.base, await snapshots.load(about.pool, about.workspace, proposal.snapshot)
@@ -88,7 +90,7 @@ async def diff(about: About, old: Number = None, new: Number = None, cycle: Numb
 
 @router.get("/{agent}/report")
 async def report(about: About, version: Number = None, cycle: Number = None) -> dict[str, Json]:
-    """By default the waiting proposal's, or else the live version's."""
+    """A report: by default the waiting proposal's, or else the live version's."""
     found: Report
     if proposal := await _proposal(about, cycle, default=version is None):
         published = (await cycles.get(about.pool, about.ref, proposal.cycle))["version"]
@@ -108,7 +110,7 @@ async def _proposal(about: About, cycle: int | None, *, default: bool) -> m.Prop
 
 @router.get("/{agent}/cycles")
 async def cycle_list(about: About, before: Number = None, limit: Limit = 50) -> list[dict[str, Json]]:
-    """Newest first. For the next page, give the last one's number as `before`."""
+    """Cycles, newest first. For the next page, give the last one's number as `before`."""
     return await story.cycles(about.pool, about.ref, before=before, limit=limit)
 
 
@@ -123,6 +125,7 @@ async def cycle_cases(
 
 @router.get("/{agent}/cycles/{number}")
 async def cycle(about: About, number: int) -> dict[str, Json]:
+    """One cycle, with its state and its verdict."""
     row = await cycles.get(about.pool, about.ref, number)
     workings = Workings.of_cycle(about.pool, about.ref, number)
     choice = await workings.get(Choice) or Choice()

@@ -52,7 +52,7 @@ async def routing(
     after: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     wait: Annotated[float, Query(ge=0, allow_inf_nan=False)] = 0,
 ) -> Routed:
-    """Answers once the revision is not `after`, or with the same one after `wait` seconds, 60 at most."""
+    """The routing, once its revision is not `after`, or unchanged after `wait` seconds, 60 at most."""
     changes: Changes = request.app.state.services.changes
     clock = asyncio.get_running_loop().time
     now, deadline = about.routing, clock() + min(wait, LONGEST_WAIT)

@@ -55,7 +55,7 @@ async def issue_token(caller: Called, body: WantedToken) -> Issued:
 
 @router.get("")
 async def list_tokens(caller: Called) -> list[tokens.Token]:
-    """Oldest first, the revoked ones too."""
+    """The workspace's tokens, oldest first, the revoked ones too."""
     return await tokens.of_workspace(caller.pool, caller.workspace)
 
 

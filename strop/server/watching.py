@@ -44,6 +44,7 @@ async def start_watch(about: About, request: Request, path: Annotated[str, Body(
 
 @router.get("")
 async def list_watches(about: About) -> list[Watched]:
+    """The agent's watches, each with its counts and its last problem."""
     return [Watched.model_validate(watch) for watch in await watches.describe(about.pool, about.ref)]
 
 
