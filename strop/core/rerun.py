@@ -79,7 +79,7 @@ class Rerun(BaseModel):
         sides = [_lines(side, listed=listed) for side in (old, new)]
         if sides[0] == sides[1]:  # they differ in type or in white space, which only quotes can show
             sides = [[json.dumps(side, ensure_ascii=False)] for side in (old, new)]
-        diff = list(difflib.unified_diff(*sides, lineterm=""))[3:]
+        diff = list(difflib.unified_diff(sides[0], sides[1], lineterm=""))[3:]
         shown = ["..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in diff[:MOST_DIFF_LINES]]
         rest = ["The rest is left out. --json has it all."] if len(diff) > MOST_DIFF_LINES else []
         return [clip(line, LONGEST_SHOWN) for line in shown] + rest

@@ -122,10 +122,10 @@ async def test_a_run_is_repeated_on_its_recordings_and_leaves_no_trace(register,
     agent.wait_for(live_version=2, busy=False)
 
     def records():
-        tables = ("runs", "feedback", "tallies", "workings", "scores", "log")
+        tables = ("runs", "feedback", "tallies", "workings", "scores")
         return [stack.sql(f"select t::text from {t} t where agent = $1 order by 1", agent.name) for t in tables]
 
-    before = records()
+    before, logged = records(), len(agent.log())
     assert api.rerun(name, version=1)["differs"] == []
     shown = stack.run("rerun", name).stdout
     assert "recorded on v1, run again on v2. Different: output, steps, side effects." in shown
@@ -133,6 +133,7 @@ async def test_a_run_is_repeated_on_its_recordings_and_leaves_no_trace(register,
     assert "From ann's feedback. The recorded output does not match it; the new one matches it." in shown
     assert api.rerun("blind", agent=agent.name)["unrecorded"] == ["topic_of"]
     assert records() == before
+    assert [entry["event"] for entry in agent.log()[logged:]] == ["rerun"] * 3
     with pytest.raises(RefusedError, match="without its `input`"):
         api.rerun("bare", agent=agent.name)
     with pytest.raises(NotFoundError, match="No agent in the workspace"):

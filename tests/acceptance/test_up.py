@@ -207,6 +207,7 @@ def test_two_ups_at_once_start_one_home_beside_another(running: Stack, fresh: St
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(lambda _: fresh.up(), range(2))
     assert {first.pop("already_running"), second.pop("already_running")} == {False, True}
+    assert first.pop("dashboard") != second.pop("dashboard")  # each link works once
     assert first == second
     assert fresh.url != running.url
     assert fresh.token != running.token

@@ -1,4 +1,7 @@
 -- Users' values are `json`, not `jsonb`, which can hold neither \u0000 nor the order of keys.
+--
+-- Until PostgreSQL has analysed an agent's rows it expects one, and any index that begins with the agent looks as good
+-- as the right one. So each index but the primary key has a condition that only its own queries state.
 
 create table agents (
     workspace text not null,
@@ -8,6 +11,7 @@ create table agents (
     revision integer not null default 0,
     paused boolean not null default false,
     created_at timestamptz not null default now(),
+    archived_at timestamptz,
     primary key (workspace, agent)
 );
 
@@ -28,20 +32,24 @@ create table routings (
 create table workspaces (
     workspace text primary key,
     -- The most that its agents' `publish.auto` may allow. Null is no cap.
-    auto text[]
+    auto text[],
+    -- Retention, in seconds. Null is for ever.
+    keep_runs double precision,
+    keep_feedback double precision
 );
 
+-- A token belongs to a workspace, and perhaps to one agent of it.
 create table tokens (
     workspace text not null,
-    agent text not null,
+    agent text,
     id text not null,
     hash text not null unique,
     role text not null,
-    label text not null,
+    name text not null,
     created_by text not null,
     created_at timestamptz not null default clock_timestamp(),
     revoked_at timestamptz,
-    primary key (workspace, agent, id)
+    primary key (workspace, id)
 );
 
 -- The spans and evaluations of the last day's OpenTelemetry traces.
@@ -84,6 +92,7 @@ create table tallies (
     count bigint not null,
     primary key (workspace, agent, name)
 );
+create index tallies_for_metrics on tallies (workspace) where name in ('feedback', 'runs', 'runs.crashed');
 
 create table files (
     workspace text not null,
@@ -96,6 +105,8 @@ create table snapshots (
     workspace text not null,
     hash text not null,
     tree jsonb not null,
+    -- `strop forget` may blank the files of a candidate that no version holds. Its snapshot keeps its name.
+    blanked boolean not null default false,
     primary key (workspace, hash)
 );
 
@@ -135,8 +146,6 @@ begin
 end $$;
 
 create trigger immutable before update or delete on versions for each row execute function refuse_change();
-create trigger immutable before update or delete on snapshots for each row execute function refuse_change();
-create trigger immutable before update or delete on files for each row execute function refuse_change();
 
 create table reverts (
     workspace text not null,
@@ -148,6 +157,7 @@ create table reverts (
     primary key (workspace, agent, version),
     foreign key (workspace, agent, version) references versions
 );
+create index reverts_by_time on reverts (workspace, created_at);
 
 create table runs (
     workspace text not null,
@@ -160,11 +170,16 @@ create table runs (
     answered boolean not null,
     body json not null,
     created_at timestamptz not null default now(),
+    -- It is past its retention, and stays for the feedback about it. No sweep looks at it again until some of that goes.
+    spared boolean not null default false,
     primary key (workspace, agent, id)
 );
-create index runs_in_order on runs (workspace, agent, seq);
 create index runs_answered on runs (workspace, agent, seq) where answered;
 create index runs_by_conversation on runs (workspace, agent, conversation, seq) where conversation is not null;
+-- Lists are read newest first. Text has no index, which would slow intake: a search reads a bounded stretch.
+create index runs_unanswered on runs (workspace, agent, seq) where not answered;
+create index runs_by_age on runs (workspace, created_at) where not spared;
+create index runs_in_order on runs (workspace, agent, seq) where seq > 0;
 
 create table feedback (
     workspace text not null,
@@ -198,16 +213,25 @@ create table feedback (
     replaced boolean not null default false,
     -- The cycle that took this failure up, or 0 if its version was reverted first.
     claimed_by integer,
+    -- The time at which `quality` counts it: its run's, or else its own. Null if it rates nothing.
+    counted_at timestamptz,
+    -- The request or the activity that brought it, for the cycle's trace to link to.
+    traceparent text,
     primary key (workspace, agent, id)
 );
 create index feedback_unread on feedback (workspace, agent, seq) where not digested;
-create index feedback_fresh on feedback (workspace, agent, claimed_by) where failure and not replaced;
 create index feedback_critical on feedback (workspace, agent, claimed_by) where critical;
 create index feedback_scored on feedback (workspace, agent, version, seq) where score is not null;
 create index feedback_by_case on feedback (workspace, agent, case_id) where case_id is not null;
 create index feedback_replacements on feedback (workspace, agent, replaces) where replaces is not null;
-
-create index feedback_by_run on feedback (workspace, agent, run) where failure and run is not null;
+-- `seq > 0` always holds. It keeps the planner from walking this index for a look-up by id while statistics are stale.
+create index feedback_listed on feedback (workspace, agent, seq) where seq > 0;
+create index feedback_failures_in_order on feedback (workspace, agent, seq) where failure and not crash;
+create index feedback_about_run on feedback (workspace, agent, run, seq) where run is not null;
+-- The condition always holds. It keeps other queries off this index while statistics are stale.
+create index feedback_by_age on feedback (workspace, created_at) where created_at < 'infinity';
+create index feedback_fresh on feedback (workspace, agent, claimed_by, created_at) where failure and not replaced;
+create index feedback_graded on feedback (workspace, agent, claimed_by) where grade is not null;
 
 -- The last reading of each trigger that looks at a window of runs or scores.
 create table signs (
@@ -250,10 +274,12 @@ create table exposures (
     unit text not null,
     crashed boolean not null,
     readings jsonb not null,
+    at timestamptz not null default now(),
     primary key (workspace, agent, run)
 );
 create index exposures_by_stage on exposures (workspace, agent, rollout, revision, seq);
 create index exposures_by_side on exposures (workspace, agent, rollout, on_new, seq);
+create index exposures_by_age on exposures (at);
 
 create table bets (
     workspace text not null,
@@ -269,7 +295,8 @@ create table bets (
 create table outbox (
     id bigint generated always as identity primary key,
     workspace text not null,
-    agent text not null
+    agent text not null,
+    at timestamptz not null default clock_timestamp()
 );
 
 create table cases (
@@ -287,8 +314,11 @@ create table cases (
     body json not null,
     primary key (workspace, agent, id)
 );
-create index cases_by_side on cases (workspace, agent, held_out, seq) where not retired;
 create index cases_critical on cases (workspace, agent) where critical and not retired;
+create index cases_listed on cases (workspace, agent, seq) where seq > 0;
+create index cases_by_side on cases (workspace, agent, held_out, seq) where not retired and seq > 0;
+create index cases_of_complaints on cases (workspace, agent, held_out, seq) where complaint and not retired;
+create index cases_by_source on cases (workspace, agent, source, seq) where source <> 'feedback' and not retired;
 
 -- The side of the split that each conversation is on, by its id and by its opening.
 create table sides (
@@ -317,6 +347,7 @@ create table cycles (
     updated_at timestamptz not null default clock_timestamp(),
     primary key (workspace, agent, cycle)
 );
+create index cycles_open on cycles (workspace, agent) where state in ('queued', 'running', 'waiting');
 
 -- What the steps of a cycle, a trial or a check hand on to each other. Histories carry only the scope.
 create table workings (
@@ -336,8 +367,11 @@ create table scores (
     -- The case and what it expects, so that a corrected case is run again.
     case_key text not null,
     body json not null,
+    -- A sweep finds rows by their age, so that it never visits an agent that has none to give.
+    at timestamptz not null default now(),
     primary key (workspace, agent, scope, snapshot, case_key)
 );
+create index scores_by_age on scores (at);
 
 create table lessons (
     workspace text not null,
@@ -348,6 +382,7 @@ create table lessons (
     created_at timestamptz not null default clock_timestamp(),
     primary key (workspace, agent, key)
 );
+create index lessons_in_order on lessons (workspace, agent, created_at);
 
 -- What worked, for the workspace's other agents to read.
 create table successes (
@@ -373,6 +408,9 @@ create table log (
     primary key (workspace, agent, key)
 );
 create index log_in_order on log (workspace, agent, seq);
+create index log_by_cycle on log (workspace, agent, cycle, seq) where cycle is not null;
+-- An entry whose `agent` is '' is about the workspace as a whole.
+create index log_of_workspace on log (workspace, seq);
 
 -- What budgets in tokens are counted from. A row is written before its call is sent.
 create table model_calls (
@@ -391,6 +429,7 @@ create table model_calls (
 );
 create index model_calls_by_account on model_calls (workspace, agent, account);
 create index model_calls_by_time on model_calls (workspace, agent, at);
+create index model_calls_by_age on model_calls (at);
 
 create table model_replies (
     workspace text not null,
@@ -400,8 +439,10 @@ create table model_replies (
     body bytea not null,
     tokens bigint not null,
     cost double precision,
+    at timestamptz not null default now(),
     primary key (workspace, agent, account, key)
 );
+create index model_replies_by_age on model_replies (at);
 
 -- What channels and targets have yet to be told. A row stays once it is done, so that adding it again changes nothing.
 create table errands (
@@ -422,3 +463,249 @@ create table errands (
     unique (workspace, agent, destination, key)
 );
 create index errands_pending on errands (workspace, agent, destination, seq) where state = 'pending';
+create index errands_by_age on errands (created_at) where state <> 'pending' and kind not in ('git', 'introspection');
+
+-- Counts of runs and ratings by time, so that no plot reads the rows themselves.
+create table quality (
+    workspace text not null,
+    agent text not null,
+    -- The length of the slot in seconds, or 0 for a version's whole life.
+    grain integer not null,
+    -- Its start, in seconds since 1970.
+    at bigint not null,
+    version integer not null,
+    name text not null check (name in ('runs', 'good', 'failures')),
+    count bigint not null,
+    primary key (workspace, agent, grain, at, version, name)
+);
+create index quality_by_day on quality (at) where grain = 86400;
+
+-- The slots that a moment falls in. Seconds are kept for an agent's first hour only.
+create function slots(moment timestamptz, born timestamptz) returns table (grain integer, at bigint)
+language sql stable as $$
+    select grain, coalesce(floor(extract(epoch from moment))::bigint / nullif(grain, 0) * grain, 0)
+    from unnest('{0, 1, 60, 3600, 86400}'::integer[]) grain
+    where grain <> 1 or moment between born and born + interval '1 hour'
+$$;
+
+create function count_runs() returns trigger language plpgsql as $$
+begin
+    insert into quality
+    select workspace, agent, grain, at, version, 'runs', sum(count)
+    from (select workspace, agent, version, created_at as moment, count(*) from added group by 1, 2, 3, 4) batch
+    join agents using (workspace, agent), slots(moment, agents.created_at)
+    group by 1, 2, 3, 4, 5 order by 1, 2, 3, 4, 5
+    on conflict (workspace, agent, grain, at, version, name) do update set count = quality.count + excluded.count;
+    return null;
+end $$;
+
+create trigger counted after insert on runs referencing new table as added
+for each statement execute function count_runs();
+
+-- The model calls that have ended, by day in UTC.
+create table spending (
+    workspace text not null,
+    agent text not null,
+    day date not null,
+    tokens bigint not null,
+    -- Those of the tokens that `cost` leaves out, since their model's price is not known.
+    unpriced bigint not null,
+    cost double precision not null,
+    primary key (workspace, agent, day)
+);
+
+create function count_call() returns trigger language plpgsql as $$
+begin
+    insert into spending as s values (
+        new.workspace, new.agent, (new.at at time zone 'UTC')::date,
+        new.tokens, case when new.cost is null then new.tokens else 0 end, coalesce(new.cost, 0)
+    )
+    on conflict (workspace, agent, day) do update
+    set tokens = s.tokens + excluded.tokens, unpriced = s.unpriced + excluded.unpriced, cost = s.cost + excluded.cost;
+    return null;
+end $$;
+
+create trigger counted after update on model_calls for each row
+when (old.held_until is not null and new.held_until is null) execute function count_call();
+
+-- What an agent's last survey found, for pages to show.
+create table surveys (
+    workspace text not null,
+    agent text not null,
+    -- How many stages a rollout of the live version has.
+    stages integer not null,
+    -- The cycle whose proposal waits for a person.
+    asks integer,
+    gauges json not null,
+    at timestamptz not null default clock_timestamp(),
+    primary key (workspace, agent)
+);
+
+-- The cases on which a cycle's proposal and the live version differed, as they stood at its latest trial.
+create table differences (
+    workspace text not null,
+    agent text not null,
+    cycle integer not null,
+    kind text not null,
+    place integer not null,
+    body json not null,
+    primary key (workspace, agent, cycle, kind, place)
+);
+
+-- Closed histories, which Temporal deletes. `history` is Temporal's protobuf, compressed with zlib.
+create table histories (
+    workspace text not null,
+    agent text not null,
+    id text collate "C" not null,
+    workflow_id text not null,
+    type text not null,
+    status text not null,
+    started_at timestamptz not null,
+    closed_at timestamptz not null,
+    events integer not null,
+    history bytea not null,
+    primary key (id, workspace, agent)
+);
+create index histories_by_start on histories (workspace, agent, started_at, id);
+create index histories_by_workflow on histories (workspace, agent, workflow_id, started_at, id);
+create index histories_by_close on histories (closed_at);
+create index histories_by_age on histories (workspace, closed_at);
+alter table histories alter history set storage external;
+
+-- Why each candidate was made, for `strop why`. A later cycle may build on it, so it is found by its snapshot.
+create table grounds (
+    workspace text not null,
+    agent text not null,
+    snapshot text not null,
+    cycle integer not null,
+    body json not null,
+    at timestamptz not null default clock_timestamp(),
+    primary key (workspace, agent, snapshot, cycle)
+);
+
+-- Each cycle's trace, and its root span, which is sent once: by whoever sets `closed`.
+create table cycle_traces (
+    workspace text not null,
+    agent text not null,
+    cycle integer not null,
+    trace text not null,
+    span text not null,
+    began bigint not null, -- in nanoseconds
+    -- Some of the feedback that it took up. A cancelled cycle gives that back, so it is noted at the start.
+    causes json,
+    closed boolean not null default false,
+    primary key (workspace, agent, cycle)
+);
+create index cycle_traces_open on cycle_traces (workspace, agent) where not closed;
+
+-- Totals for the metrics. They only rise, whatever becomes of the rows that were counted.
+create table counters (
+    workspace text not null,
+    agent text not null,
+    name text not null,
+    labels text[] not null,
+    value double precision not null,
+    primary key (workspace, agent, name, labels)
+);
+
+create function count_up(text, text, text, text[], double precision) returns void language sql as $$
+    insert into counters values ($1, $2, $3, $4, $5)
+    on conflict (workspace, agent, name, labels) do update set value = counters.value + excluded.value
+$$;
+
+-- Triggers count in the transaction that makes the change, so an activity that runs twice counts once.
+create function count_cycle() returns trigger language plpgsql as $$
+begin
+    if new.state = 'running' and old.state is distinct from 'running' then
+        perform count_up(new.workspace, new.agent, 'cycles.started', '{}', 1);
+    elsif new.state not in ('queued', 'running', 'waiting')
+          and coalesce(old.state, 'queued') in ('queued', 'running', 'waiting') then
+        perform count_up(new.workspace, new.agent, 'cycles.ended', array[new.state], 1);
+        perform count_up(new.workspace, new.agent, 'cycles.duration', array[new.state],
+                         greatest(extract(epoch from clock_timestamp() - new.started_at), 0));
+    end if;
+    return null;
+end $$;
+create trigger counted after insert or update of state on cycles for each row execute function count_cycle();
+
+create function count_publish() returns trigger language plpgsql as $$
+begin
+    perform count_up(new.workspace, new.agent, 'publishes',
+                     array[case when new.cycle is null then 'owner' else 'cycle' end], 1);
+    return null;
+end $$;
+create trigger counted after insert on versions for each row execute function count_publish();
+
+create function count_revert() returns trigger language plpgsql as $$
+begin
+    perform count_up(new.workspace, new.agent, 'reverts',
+                     array[case when new.reverted_by = 'strop' then 'strop' else 'person' end], 1);
+    return null;
+end $$;
+create trigger counted after insert on reverts for each row execute function count_revert();
+
+-- The trials whose verdicts are counted, by their workflows' ids.
+create table counted_trials (
+    workspace text not null,
+    agent text not null,
+    child text not null,
+    primary key (workspace, agent, child)
+);
+
+-- One row, for all workspaces: what the deployment is called in metrics, and when they are next to be exported.
+create table metric_exports (
+    workspace text primary key default '' check (workspace = ''),
+    deployment text not null default gen_random_uuid(),
+    since timestamptz not null default now(),
+    due timestamptz not null default now()
+);
+insert into metric_exports default values;
+
+-- A browser's standing: first the code in a link, which works once, and then a cookie. Only hashes are kept.
+create table sign_ins (
+    workspace text not null,
+    hash text primary key,
+    kind text not null check (kind in ('link', 'cookie')),
+    -- The hash of the token that it stands for, so that revoking the token ends it.
+    token text not null,
+    name text not null,
+    expires_at timestamptz not null
+);
+
+-- One row, for all workspaces: when the next sweep is due.
+create table sweeps (
+    workspace text primary key default '' check (workspace = ''),
+    due timestamptz not null default now()
+);
+insert into sweeps default values;
+
+-- Cases outlive the runs and feedback that they came from. This is how `strop forget` then finds them.
+create table case_subjects (
+    workspace text not null,
+    -- A digest of the name.
+    subject text not null,
+    agent text not null,
+    case_id text not null,
+    primary key (workspace, subject, agent, case_id)
+);
+
+create function may_be_forgotten() returns trigger language plpgsql as $$
+begin
+    if current_setting('strop.forgetting', true) is distinct from 'on' then
+        raise exception '% cannot be changed once written', tg_table_name;
+    end if;
+    return coalesce(new, old);
+end $$;
+
+create trigger immutable before update or delete on files for each row execute function may_be_forgotten();
+create trigger immutable before update or delete on snapshots for each row when (not old.blanked)
+execute function may_be_forgotten();
+
+-- If the very same folder is sent again, it must be stored as it was sent.
+create function replace_blanked() returns trigger language plpgsql as $$
+begin
+    update snapshots set tree = new.tree, blanked = false
+    where (workspace, hash) = (new.workspace, new.hash) and blanked;
+    return new;
+end $$;
+create trigger unblanked before insert on snapshots for each row execute function replace_blanked();
