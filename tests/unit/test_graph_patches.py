@@ -181,3 +181,9 @@ def test_reprinting_gives_the_new_value_and_keeps_an_unchanged_text(old, new, in
     text = json.dumps(old, indent=indent) + "\n"
     assert reprint(text, old) == text
     assert json.dumps(json.loads(reprint(text, new))) == json.dumps(new)
+
+
+def test_a_graph_with_dozens_of_faults_is_refused_for_its_first():
+    nodes = {f"n{number}": {"promt": "Hello"} for number in range(30)}
+    with pytest.raises(InputError, match=r"`nodes\.n0\.promt` is not a known key"):
+        graph.validate(File(json.dumps({"start": "n0", "nodes": nodes}).encode()), "g.json")

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from strop.core.graphs.flow import edges_of, reachable
 from strop.core.graphs.spec import Node, Route, Spec
 from strop.core.graphs.templates import paths, references
-from strop.core.validation import nearest, problems
+from strop.core.validation import MOST_PROBLEMS, nearest, problems
 from strop.core.values import Json, storable
 from strop.errors import InputError
 
@@ -49,7 +49,7 @@ def read(text: str, path: str) -> Spec:
 
 
 def _reworded(error: ValidationError) -> Iterator[str]:
-    for detail, line in zip(error.errors(), problems(Spec, error), strict=True):
+    for detail, line in zip(error.errors(), problems(Spec, error)[:MOST_PROBLEMS], strict=False):
         if detail["type"] == "extra_forbidden":  # The general advice speaks of TOML's tables.
             place = [str(part) for part in detail["loc"]]
             part = Spec if len(place) == 1 else Node if len(place) == 3 else Route
