@@ -6,7 +6,7 @@ from temporalio import activity
 
 from strop.core import messages as m
 from strop.core.manifest import manifest_of
-from strop.core.rows import read_suite
+from strop.core.suite import read_suite
 from strop.delivery import dispatch, handover
 from strop.steps import lessons, reports, skills
 from strop.store import agents, cases, cycles, digest, journal, snapshots, tallies

@@ -21,8 +21,8 @@ from strop.core.kinds.base import GuardError
 from strop.core.manifest import parse_manifest
 from strop.core.otlp import traces
 from strop.core.patch import changes, unified_diff
-from strop.core.rows import read_suite
 from strop.core.snapshot import File
+from strop.core.suite import read_suite
 from strop.errors import InputError
 from strop.histories import events, timeline
 from strop.imports import read_items

@@ -1,42 +1,26 @@
 """Rows of JSON Lines, JSON and CSV, each with the number of the line where it starts."""
 
 import csv
-import difflib
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from decimal import Decimal
 from itertools import chain, islice
 from typing import TypeAlias
 
-from strop.core.feedback import SuiteCase, parse
-from strop.core.text import SAMPLE_BYTES, decode_lines
-from strop.core.validation import nearest
+from strop.core.text import SAMPLE_BYTES
 from strop.core.values import MAX_DEPTH, Json, clip, storable
 from strop.errors import InputError
 
 Cells: TypeAlias = tuple[int, list[str]]
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 DELIMITERS = ",;\t|"
 HEAD_LINES = 100
 
 _SEPARATOR = re.compile(r'\s*"?sep=(.)"?[,;\s]*', re.IGNORECASE)
-_SCORE = re.compile(r"((?:[0-9]++(?:[.,][0-9]++)?|[.,][0-9]++)(?:[eE][-+]?[0-9]{1,3})?)\s*(%?)")
 _FENCE = re.compile(r"```\w*")  # around a table that was copied from a chat
 _ASIDES = ("```", "//", "#")  # no line of JSON starts so
 _INK = re.compile(r"[^\s\ufeff]")
-
-
-def read_suite(content: bytes, name: str) -> list[SuiteCase]:
-    """An agent's case file: CSV or TSV by its extension, else JSON Lines."""
-    lines = decode_lines([content], name)
-    if name.lower().endswith(TABLE_SUFFIXES):
-        rows = records(lines, name, list(SuiteCase.model_fields), further=True)
-    else:
-        rows = json_rows(lines, name)
-    return [parse(SuiteCase, row, f"{name}, line {number}") for number, row in rows]
 
 
 def json_lines(lines: Iterable[str], name: str) -> Iterator[tuple[int, Json]]:
@@ -190,64 +174,22 @@ def _split(lines: Iterable[str], name: str, delimiter: str) -> Iterator[Cells]:
         ) from None
 
 
-def records(
-    lines: Iterable[str], name: str, known: Sequence[str], *, further: bool = False
-) -> Iterator[tuple[int, Json]]:
-    """A table's rows by column name, without their empty cells. `further` admits other columns."""
-
-    def likeness(cells: list[str]) -> float:
-        """How much a row looks like the header. Width decides among rows that name no column."""
-        return len({cell.lower() for cell in cells}.intersection(known)) + sum(map(bool, cells)) / 1e6
-
-    rows = table(lines, name, lambda head: max(map(likeness, head), default=0))
-    head: list[Cells] = []
+def below_header(rows: Iterable[Cells], likeness: Callable[[list[str]], float]) -> tuple[Cells | None, Iterator[Cells]]:
+    """The header, and the rows after it. `likeness` counts the fields that a row names."""
+    rows, head = iter(rows), []
     for row in islice(rows, HEAD_LINES):
         head.append(row)
         if likeness(row[1]) >= 2:
             break
     if not head:
-        return
+        return None, rows
     start, header = max(head, key=lambda row: likeness(row[1]))
-    columns = _columns(header, known, further, f"{name}, line {start}")
-    for number, cells in chain(head, rows):
-        if number <= start or cells == header:  # a title, or the header again where two files were joined
-            continue
-        record = {}
-        for index, cell in enumerate(cells):
-            column = columns[index] if index < len(columns) else ""
-            if cell and not column:
-                raise InputError(
-                    f"{name}, line {number}: {clip(cell, 40)!r} stands in column {index + 1}, which has no "
-                    "name. Name the column, or put quotes around a cell that holds the delimiter."
-                )
-            if cell:
-                record[column] = _score(cell) if column == "score" and column in known else cell
-        yield number, record
+    # The header comes again where two files were joined.
+    return (start, header), (row for row in chain(head, rows) if row[0] > start and row[1] != header)
 
 
-def _columns(header: list[str], known: Sequence[str], further: bool, where: str) -> list[str]:
-    columns = [cell.lower() if cell.lower() in known else cell for cell in header]
-    absent = [column for column in known if column not in columns]
-    further = further and len(absent) < len(known)
-    problems = [
-        f"`{clip(column, 40)}` is not a known column. {nearest(column, known)}"
-        for column in columns
-        if column
-        and column not in known
-        and (not further or difflib.get_close_matches(column.lower(), absent, cutoff=0.75))
-    ]
-    problems += [
-        f"The column `{column}` stands twice. Keep one."
-        for column in dict.fromkeys(columns)
-        if column and columns.count(column) > 1
-    ]
-    if problems:
-        raise InputError(f"{where}: {' '.join(problems[:5])}")
-    return columns
-
-
-def _score(cell: str) -> float | str:
-    """A score is at most 1, so a comma in it can only be a decimal one. Validation refuses other text."""
-    if number := _SCORE.fullmatch(cell):
-        return float(Decimal(number[1].replace(",", ".")) / (100 if number[2] else 1))
-    return cell
+def unnamed_cell(cell: str, index: int) -> str:
+    return (
+        f"{clip(cell, 40)!r} stands in column {index + 1}, which has no name. "
+        "Name the column, or put quotes around a cell that holds the delimiter."
+    )

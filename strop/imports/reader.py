@@ -12,6 +12,7 @@ from strop.core.importing import sheets, vendors
 from strop.core.importing.columns import MODELS, Kind, Layout, Recogniser, parse_map, plain
 from strop.core.importing.scores import Scale, Scorer
 from strop.core.importing.vendors import Row
+from strop.core.rows import below_header
 from strop.core.validation import nearest
 from strop.core.values import Json, clip
 from strop.errors import InputError
@@ -94,7 +95,7 @@ class Reader:
                     if not isinstance(row, dict):
                         raise InputError(f"{where}: a row should be an object with keys, not {clip(row, 40)}.")
                     yield where, row
-            head, rows = sheets.below_header(source.cells or (), self._recogniser)
+            head, rows = below_header(source.cells or (), sheets.likeness(self._recogniser))
             if not head:
                 return
             try:

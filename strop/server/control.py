@@ -15,8 +15,8 @@ from strop.core.fields import Kind
 from strop.core.kinds import graph, parameters
 from strop.core.manifest import Manifest, manifest_of
 from strop.core.patch import changes
-from strop.core.rows import read_suite
 from strop.core.snapshot import Files
+from strop.core.suite import read_suite
 from strop.core.values import Json, clip
 from strop.errors import InputError
 from strop.server import audit

@@ -7,9 +7,9 @@ from strop.core import messages as m
 from strop.core.cases import Case, new_case, with_suite
 from strop.core.feedback import PASS_MARK
 from strop.core.manifest import manifest_of
-from strop.core.rows import read_suite
 from strop.core.scoring import ScorerError
 from strop.core.skills import skills_of
+from strop.core.suite import read_suite
 from strop.core.values import clip
 from strop.delivery import access
 from strop.errors import InputError

@@ -3,10 +3,9 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
 
 from strop.core.importing.columns import Recogniser, plain
-from strop.core.rows import HEAD_LINES, Cells
+from strop.core.rows import Cells, unnamed_cell
 from strop.core.values import Json, clip, storable
 from strop.errors import InputError
 
@@ -52,20 +51,6 @@ def likeness(recogniser: Recogniser) -> Callable[[list[str]], float]:
     return measure
 
 
-def below_header(rows: Iterable[Cells], recogniser: Recogniser) -> tuple[Cells | None, Iterator[Cells]]:
-    """The header, and the rows after it."""
-    rows, head, measure = iter(rows), [], likeness(recogniser)
-    for row in islice(rows, HEAD_LINES):
-        head.append(row)
-        if measure(row[1]) >= 2:
-            break
-    if not head:
-        return None, rows
-    start, header = max(head, key=lambda row: measure(row[1]))
-    # The header comes again where two files were joined.
-    return (start, header), (row for row in chain(head, rows) if row[0] > start and row[1] != header)
-
-
 def without_total(rows: Iterable[Cells], skipped: Callable[[], None]) -> Iterator[Cells]:
     """A last row that sums up the others would pass for one more rating."""
     before = last = None
@@ -101,10 +86,7 @@ def to_record(header: Sequence[str], names: Sequence[str], cells: Sequence[str])
         if index >= len(names) or not names[index]:
             if index == 0 and cell.isdigit():  # the row numbers that pandas and R write
                 continue
-            raise InputError(
-                f"{clip(cell, 40)!r} stands in column {index + 1}, which has no name. "
-                "Name the column, or put quotes around a cell that holds the delimiter."
-            )
+            raise InputError(unnamed_cell(cell, index))
         name = names[index]
         text = cell[1:] if cell[0] == "'" and _FORMULA.match(cell) else cell
         record[name] = text if name == header[index] else _from_json(text, header[index])
