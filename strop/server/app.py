@@ -25,13 +25,16 @@ from strop.server import (
     histories,
     intake,
     keeping,
+    measures,
     metrics,
     otlp,
     reading,
+    registering,
     routing,
     talking,
     tokens,
     watching,
+    workspace,
 )
 from strop.server.context import Services
 from strop.server.gate import Gate
@@ -55,6 +58,9 @@ _ROUTES = (
     keeping,
     health,
     metrics,
+    measures,
+    registering,
+    workspace,
     control,
 )
 _STATUS = (

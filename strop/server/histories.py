@@ -25,7 +25,7 @@ _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=
 router = APIRouter(prefix="/v1")
 
 
-class Page(BaseModel):
+class HistoryPage(BaseModel):
     histories: list[Entry]
     next: str | None  # send it as `before`
     complete: bool  # false if Temporal did not answer, so that only the archive is listed
@@ -44,7 +44,7 @@ async def list_histories(
     children: Annotated[bool, Query(description="False leaves only the agent's own workflow.")] = True,
     before: Annotated[str | None, Query(pattern=r"^[0-9]{1,17}_[0-9a-f-]{36}$")] = None,
     limit: Annotated[int, Query(ge=1, le=1_000)] = 100,
-) -> Page:
+) -> HistoryPage:
     """Its histories, the newest first."""
     own = about.ref.workflow_id
     only = f"{own}/cycle/{cycle}" if cycle else None if children else own
@@ -60,7 +60,7 @@ async def list_histories(
     found = sorted(joined.values(), key=lambda entry: entry.place, reverse=True)
     last = found[limit - 1] if len(found) > limit else None
     cursor = last and f"{(last.started_at - _EPOCH) // _MICROSECOND}_{last.id}"
-    return Page(histories=found[:limit], next=cursor, complete=complete)
+    return HistoryPage(histories=found[:limit], next=cursor, complete=complete)
 
 
 async def _recent(about: Subject, only: str | None) -> list[Entry]:

@@ -13,7 +13,6 @@ from strop.server.dashboard import (
     audit,
     cycles,
     knowledge,
-    measures,
     pages,
     records,
     review,
@@ -24,7 +23,7 @@ from strop.server.dashboard import (
 
 def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for routes in (signing_in, audit, agents, measures, review, cycles, versions, records, knowledge):
+    for routes in (signing_in, audit, agents, review, cycles, versions, records, knowledge):
         app.include_router(routes.router)
 
 

@@ -15,7 +15,7 @@ from strop.core.values import Json
 from strop.server import control, reading
 from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
-from strop.server.dashboard.measures import over_time, spending
+from strop.server.measures import over_time, spending
 from strop.store import agents, cycles, exposures, gauges, roster
 from strop.store import quality as rollup
 
