@@ -114,7 +114,7 @@ def _emit_root(ref: m.Ref, cycle: dict[str, Json]) -> None:
         "strop.version": cycle["version"],
         "strop.feedback.ids": [cause["id"].lstrip("\x01") for cause in causes] or None,
         "gen_ai.agent.name": ref.agent,
-        "temporal.workflow.id": f"{ref.workflow_id}/cycle/{cycle['cycle']}",
+        "temporal.workflow.id": ref.cycle_id(cycle["cycle"]),
     }
     own = Point(cycle["trace"], cycle["span"])
     root = spans.begin(f"cycle {ref.agent}", attributes, own=own, since=cycle["began"], links=_links(causes))

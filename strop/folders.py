@@ -16,6 +16,7 @@ from strop.core.manifest import MANIFEST, ORIGIN, parse_manifest
 from strop.core.selection import Selection
 from strop.core.snapshot import File, Files, check_files, check_size, stays_inside
 from strop.core.text import decode
+from strop.core.values import first_of
 from strop.errors import InputError
 
 # No .gitignore can bring these back. They are matched against names, at any depth.
@@ -175,10 +176,8 @@ def write_folder(folder: Path, files: Files, *, overwrite: bool = False) -> None
         files = _as_they_lie(folder, files)
         differing = [name for name, file in sorted(files.items()) if _differs(folder, name, file)]
         if differing and not overwrite:
-            more = f" and {len(differing) - 5:,} more" if len(differing) > 5 else ""
             raise InputError(
-                f"This would overwrite {', '.join(differing[:5])}{more} in {folder}. "
-                "Name another folder, or pass --force."
+                f"This would overwrite {first_of(differing, 5)} in {folder}. Name another folder, or pass --force."
             )
         folder.mkdir(parents=True, exist_ok=True)
         for name, file in files.items():

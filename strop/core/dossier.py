@@ -60,7 +60,7 @@ def kinds_by_file(manifest: Manifest, files: Files) -> dict[str, str]:
     return {
         path: kind_of_change(manifest, Change(path, file, file)) or "frozen"
         for path, file in sorted(files.items())
-        if path not in hidden and b"\0" not in file.content
+        if path not in hidden and not file.binary
     }
 
 

@@ -12,7 +12,7 @@ _ENDING = re.compile(r"(\r\n|\r|\n)")
 
 def as_typed(file: File) -> str | None:
     """None for a file that a text box cannot hold without harm."""
-    if len(file.content) > LARGEST or b"\0" in file.content:
+    if len(file.content) > LARGEST or file.binary:
         return None
     try:
         return _ENDING.sub("\n", file.content.decode("utf-8-sig"))

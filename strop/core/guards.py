@@ -1,7 +1,6 @@
 """What no patch may do, whoever wrote it. Guards run before anything is paid for."""
 
 import ast
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from strop.core import examples
 from strop.core.cases import Case
 from strop.core.fields import Kind
 from strop.core.kinds import code, graph, parameters, prompt, rules, skill, tools
-from strop.core.kinds.base import GuardError
+from strop.core.kinds.base import FROZEN_MARKER, GuardError
 from strop.core.manifest import MANIFEST, Manifest
 from strop.core.patch import Change, fingerprint, lines_of
 from strop.core.quotes import check_quotes
@@ -29,7 +28,6 @@ _KINDS = {
     "graph": graph.check,
 }
 _MAY_QUOTE = ("examples", "parameters", "code")  # unless a model wrote the patch
-_MARKER = re.compile(r"strop:(frozen|end)\b")
 
 
 def kind_of_change(manifest: Manifest, change: Change) -> Kind | None:
@@ -141,7 +139,7 @@ def frozen_regions(file: File | None) -> list[list[str]]:
     regions: list[list[str]] = []
     inside = False
     for line in lines_of(file):
-        markers = _MARKER.findall(line)
+        markers = FROZEN_MARKER.findall(line)
         if not inside and "frozen" in markers:
             regions.append([])
         if inside or "frozen" in markers:

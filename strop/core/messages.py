@@ -25,6 +25,9 @@ class Ref(BaseModel, frozen=True):
     def workflow_id(self) -> str:
         return f"strop/{self.workspace}/{self.agent}"
 
+    def cycle_id(self, number: int) -> str:
+        return f"{self.workflow_id}/cycle/{number}"
+
 
 class Policy(BaseModel):
     """The part of the live version's manifest that the lifecycle acts on. Durations are in seconds."""

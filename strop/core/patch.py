@@ -28,7 +28,7 @@ class Change:
 
     @property
     def binary(self) -> bool:
-        return any(b"\0" in file.content for file in (self.before, self.after) if file)
+        return any(file.binary for file in (self.before, self.after) if file)
 
     @cached_property
     def hunks(self) -> list[Hunk]:

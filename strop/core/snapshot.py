@@ -26,6 +26,10 @@ class File:
         return hashlib.sha256(self.content).hexdigest()
 
     @property
+    def binary(self) -> bool:
+        return b"\0" in self.content
+
+    @property
     def text(self) -> str:
         return self.content.decode("utf-8-sig", errors="replace")
 

@@ -15,7 +15,7 @@ from typing import IO
 
 from strop.core.durations import spoken
 from strop.core.snapshot import Files
-from strop.core.values import clip
+from strop.core.values import clip, last_line
 from strop.delivery import access
 from strop.errors import StropError
 from strop.sandbox.scratch import lay_out, remove
@@ -139,7 +139,7 @@ def _signal(group: int, number: int) -> None:
 
 def last_words(output: str, secrets: dict[str, str]) -> str:
     pieces = {piece.strip(): name for name, value in secrets.items() for piece in value.splitlines() if piece.strip()}
-    last = output.strip().rpartition("\n")[2]
+    last = last_line(output)
     for piece in sorted(pieces, key=len, reverse=True):
         last = last.replace(piece, f"[{pieces[piece]}]")
     last = "".join(filter(str.isprintable, last))

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from strop.core.messages import Ref
 from strop.core.snapshot import File, Files, check_files, tree
+from strop.core.values import first_of
 from strop.delivery import access, in_place
 from strop.errors import StropError
 from strop.store import agents
@@ -90,9 +91,8 @@ def _refuse_edits(link: Path, current: Path | None, wanted: Tree) -> None:
     written, found = _written(current), dict(_found(current))
     edited = sorted(name for name in {*written, *found} if found.get(name) not in (written.get(name), wanted.get(name)))
     if edited:
-        more = f" and {len(edited) - 5:,} more" if len(edited) > 5 else ""
         raise StropError(
-            f"it has local edits, in {', '.join(edited[:5])}{more}. Undo them, or register them, or remove the link "
+            f"it has local edits, in {first_of(edited, 5)}. Undo them, or register them, or remove the link "
             f"{link}, which leaves them in {current}. Then Strop goes on."
         )
 

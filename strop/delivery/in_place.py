@@ -13,6 +13,7 @@ from pathlib import Path
 from strop.core.manifest import MANIFEST, parse_manifest
 from strop.core.messages import Ref
 from strop.core.snapshot import File, Files, check_files
+from strop.core.values import first_of
 from strop.errors import StropError
 from strop.folders import write_folder
 
@@ -35,10 +36,8 @@ def update(folder: Path, ref: Ref, files: Files) -> None:
         changed = sorted(name for name in {*written, *wanted} if written.get(name) != wanted.get(name))
         found = {name: _hash(folder, name) for name in changed}
         if edited := [name for name in changed if found[name] not in (written.get(name), wanted.get(name))]:
-            more = f" and {len(edited) - 5:,} more" if len(edited) > 5 else ""
             raise StropError(
-                f"it has local edits, in {', '.join(edited[:5])}{more}. Undo them, or register them. "
-                "Then Strop goes on."
+                f"it has local edits, in {first_of(edited, 5)}. Undo them, or register them. Then Strop goes on."
             )
         write_folder(folder, {name: files[name] for name in changed if name in files}, overwrite=True)
         for name in changed:

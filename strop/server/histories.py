@@ -47,7 +47,7 @@ async def list_histories(
 ) -> HistoryPage:
     """Its histories, the newest first."""
     own = about.ref.workflow_id
-    only = f"{own}/cycle/{cycle}" if cycle else None if children else own
+    only = about.ref.cycle_id(cycle) if cycle else None if children else own
     time, _, run_id = (before or f"{10**17}_").partition("_")
     place = (_EPOCH + int(time) * _MICROSECOND, run_id)
     try:

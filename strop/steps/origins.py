@@ -36,7 +36,7 @@ async def explain(db: Db, ref: Ref, version: int, place: str) -> Explanation:
     snapshot = await agents.snapshot_of(db, ref, version)
     path, line = locate(place, await snapshots.listing(db, ref.workspace, snapshot), f"v{version} of {ref.agent}")
     file = (await snapshots.load(db, ref.workspace, snapshot, only=path))[path]
-    if b"\0" in file.content:
+    if file.binary:
         raise InputError(f"{path} is a binary file, and has no lines. `strop diff {ref.agent}` says if it changed.")
     if len(file.content) > LARGEST:
         raise TooLargeError(f"{path} is larger than {LARGEST >> 20} MiB, the most that can be traced.")
@@ -73,7 +73,7 @@ async def _trace(db: Db, ref: Ref, blame: Blame, lineage: Sequence[tuple[int, st
         if blame.done:
             return
         batch = lineage[start : start + AT_ONCE]
-        files = await origins.contents(db, ref.workspace, [*{name for _, name in batch if name}])
+        files = await snapshots.contents(db, ref.workspace, [*{name for _, name in batch if name}])
         await asyncio.to_thread(go_back, batch, files)
     blame.back(0, [])
 
@@ -130,7 +130,7 @@ async def _author(
 
     async def lines_in(name: str) -> list[str]:
         held = (await snapshots.listing(db, ref.workspace, name)).get(path)
-        return lines_of((await origins.contents(db, ref.workspace, [held[0]]))[held[0]]) if held else []
+        return lines_of((await snapshots.contents(db, ref.workspace, [held[0]]))[held[0]]) if held else []
 
     lines, seen = await lines_in(snapshot), {snapshot}
     made = await origins.made(db, ref, snapshot, cycle)

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from strop.core.messages import Ref
 from strop.core.origins import MOST_COUNTED, MOST_SHOWN, Grounds, Witness
-from strop.core.snapshot import File
 from strop.core.values import Json
 from strop.store.database import Db, key
 from strop.store.lookups import rows_with
@@ -60,11 +59,6 @@ async def lineage(db: Db, ref: Ref, version: int, path: str) -> list[tuple[int, 
         path,
     )
     return [(row["version"], row["hash"]) for row in rows]
-
-
-async def contents(db: Db, workspace: str, hashes: Collection[str]) -> dict[str, File]:
-    rows = await db.fetch("select hash, content from files where workspace = $1 and hash = any($2)", workspace, hashes)
-    return {row["hash"]: File(row["content"]) for row in rows}
 
 
 async def versions(db: Db, ref: Ref, numbers: Collection[int]) -> list[dict[str, Json]]:

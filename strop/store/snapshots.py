@@ -1,7 +1,9 @@
 """Content-addressed files, and the folders made of them."""
 
+from collections.abc import Collection
+
 from strop.core.manifest import MANIFEST, Manifest, parse_manifest
-from strop.core.snapshot import File, Files, snapshot_hash, tree
+from strop.core.snapshot import MAX_FILE_BYTES, File, Files, snapshot_hash, tree
 from strop.errors import NotFoundError
 from strop.store.database import Db
 
@@ -44,3 +46,14 @@ async def listing(db: Db, workspace: str, snapshot: str) -> dict[str, tuple[str,
     """Each file's hash, and whether it is executable."""
     found = await db.fetchval("select tree from snapshots where workspace = $1 and hash = $2", workspace, snapshot)
     return {path: (name, executable) for path, (name, executable) in found.items()}
+
+
+async def contents(db: Db, workspace: str, hashes: Collection[str], largest: int = MAX_FILE_BYTES) -> dict[str, File]:
+    """The files with these hashes, without those of more than `largest` bytes."""
+    rows = await db.fetch(
+        "select hash, content from files where workspace = $1 and hash = any($2) and length(content) <= $3",
+        workspace,
+        list(hashes),
+        largest,
+    )
+    return {row["hash"]: File(row["content"]) for row in rows}

@@ -1,6 +1,6 @@
 """Reading what cycles and versions have been through, a page at a time."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from strop.core.course import Difference, Group
 from strop.core.messages import Ref
@@ -116,14 +116,3 @@ async def spent(db: Db, ref: Ref, cycle: int, account: str) -> list[dict[str, Js
         account,
     )
     return [dict(row) for row in rows]
-
-
-async def contents(db: Db, workspace: str, hashes: Collection[str], largest: int) -> dict[str, bytes]:
-    """The files with these hashes, without those of more than `largest` bytes."""
-    rows = await db.fetch(
-        "select hash, content from files where workspace = $1 and hash = any($2) and length(content) <= $3",
-        workspace,
-        list(hashes),
-        largest,
-    )
-    return {row["hash"]: row["content"] for row in rows}

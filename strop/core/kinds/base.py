@@ -6,6 +6,10 @@ follow "since", such as "it adds the dependency requests". It refuses only what 
 was never in the kind's format is treated as plain text.
 """
 
+import re
+
+FROZEN_MARKER = re.compile(r"strop:(frozen|end)\b")
+
 
 class GuardError(Exception):
     """A patch is refused. The message says why, in words that its proposer can act on."""

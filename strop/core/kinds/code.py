@@ -106,7 +106,7 @@ def _new_imports(manifest: Manifest, change: Change, files: Files, others: Files
     added = dependencies.imports(change.after, change.path) - dependencies.imports(change.before, change.path)
     python = change.path.endswith(dependencies.PYTHON)
     if python:
-        importers = (change.path, (manifest.entry or "").rpartition(":")[0])
+        importers = (change.path, manifest.entry_file or "")
         added = {name for name in added if not dependencies.is_local(name, files, importers)}
     for path, file in others.items():
         if not added:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from strop.core.kinds.base import EditError, GuardError
+from strop.core.kinds.base import FROZEN_MARKER, EditError, GuardError
 from strop.core.manifest import Manifest
 from strop.core.patch import Change
 from strop.core.rulebook import PIN, Rule, Rulebook, Slot, read, slot_key
@@ -19,7 +19,6 @@ MAX_RULES = 20  # in one slot
 
 _DATA_SUFFIXES = (".json", ".jsonl", ".yaml", ".yml", ".toml", ".csv")
 _MARKUP = re.compile(r"<!--|-->|\{\{.*?\}\}")
-_REGION = re.compile(r"strop:(frozen|end)\b")
 
 
 class RuleEdit(BaseModel):
@@ -93,7 +92,7 @@ def _place_for_new(book: Rulebook, slot: Slot) -> int:
     """After the slot's last rule, or after the frozen region that holds it."""
     last = slot.rules[-1].end if slot.rules else slot.end
     for at in range(last, slot.end + 1):
-        if _REGION.findall("".join(book.lines[:at]))[-1:] != ["frozen"]:
+        if FROZEN_MARKER.findall("".join(book.lines[:at]))[-1:] != ["frozen"]:
             return at
     return last
 

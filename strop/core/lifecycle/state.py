@@ -172,6 +172,3 @@ class State(BaseModel):
         """What the records cannot tell again, and none of the texts, which may quote a user who is to be forgotten."""
         kept = self.model_dump(include={"ref", "lineage", "trials", "owners_edit"})
         return State(**kept, rejected=m.Rejected(count=self.rejected.count))
-
-    def cycle_id(self, number: int) -> str:
-        return f"{self.ref.workflow_id}/cycle/{number}"

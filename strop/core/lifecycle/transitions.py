@@ -89,7 +89,7 @@ def _restore(state: State, records: m.Records, now: datetime) -> list[Effect]:
         state.watch = Watch(until=until, stage=records.stage, by_run=records.by_run)
     reason = "the agent's workflow was lost"
     for number in records.unfinished:
-        effects.append(m.Cancel(child=state.cycle_id(number)))
+        effects.append(m.Cancel(child=state.ref.cycle_id(number)))
         effects.append(m.MarkCycle(ref=state.ref, cycle=number, state="cancelled", reason=reason, release=True))
     if records.lost and state.in_stages:
         return [*moves.revert(state, f"{reason} during its rollout", fault=False), *effects]
@@ -183,7 +183,7 @@ def _cycle(state: State, now: datetime) -> list[Effect]:
     else:
         return []
     state.cycle, state.survey.due = cycle, None
-    cycle.child = moves.new_child(state, state.cycle_id(cycle.number), now)
+    cycle.child = moves.new_child(state, state.ref.cycle_id(cycle.number), now)
     return [
         m.MarkCycle(
             ref=state.ref,

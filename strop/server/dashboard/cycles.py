@@ -53,7 +53,7 @@ async def cycle(request: Request, about: About, number: int) -> Response:
         trial=await story.trial(about, number, told=bool(proposal and proposal.told)),
         spent=await records.spent(about.pool, about.ref, number, workings.scope),
         events=await records.events(about.pool, about.ref, number),
-        workflow=f"{about.ref.workflow_id}/cycle/{number}",
+        workflow=about.ref.cycle_id(number),
     )
 
 

@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse, Response
 from strop.core import editing
 from strop.core.diagnosis import Diagnosis
 from strop.core.lifecycle.status import Waiting
-from strop.core.snapshot import File, check_files
+from strop.core.snapshot import check_files
 from strop.core.story import ending
 from strop.core.values import digest, storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
@@ -153,8 +153,8 @@ async def _editor(
     paths = [path for path in after if path in changed or (path != manifest.cases and manifest.kind_of(path))]
     paths.sort(key=lambda path: (path not in changed, path))
     shown = {path: after[path][0] for path in paths[:MOST_BOXES]}
-    contents = await records.contents(about.pool, about.workspace, set(shown.values()), editing.LARGEST)
-    texts = {path: editing.as_typed(File(contents[name])) for path, name in shown.items() if name in contents} | typed
+    contents = await snapshots.contents(about.pool, about.workspace, set(shown.values()), editing.LARGEST)
+    texts = {path: editing.as_typed(contents[name]) for path, name in shown.items() if name in contents} | typed
     return pages.render(
         request,
         "review_edit.html",

@@ -85,13 +85,13 @@ async def _compare(about: Subject, old: str | None, new: str) -> Diff:
     for path in paths[:MOST_FILES]:
         sides = before.get(path), after.get(path)
         hashes = {side[0] for side in sides if side}
-        contents = await story.contents(about.pool, about.workspace, hashes, LARGEST_FILE)
+        contents = await snapshots.contents(about.pool, about.workspace, hashes, LARGEST_FILE)
         if hashes - contents.keys():
             status = diffs.status_of(before=path in before, after=path in after)
             note = f"Not shown: it is larger than {LARGEST_FILE >> 20} MiB."
             files.append(diffs.FileDiff(path, status, notes=[note], partial=True))
             continue
-        change = Change(path, *(File(contents[side[0]], side[1]) if side else None for side in sides))
+        change = Change(path, *(File(contents[side[0]].content, side[1]) if side else None for side in sides))
         files.append(await asyncio.to_thread(diffs.lay_out, change, min(room, diffs.MOST_ROWS)))
         room -= len(files[-1].rows)
     return Diff(files, len(paths) - len(files))
