@@ -5,8 +5,8 @@ import asyncio
 from temporalio import activity
 
 from strop.core import messages as m
-from strop.core.manifest import manifest_of
-from strop.core.suite import read_suite
+from strop.core.agent.manifest import manifest_of
+from strop.core.feedback.suite import read_suite
 from strop.delivery import dispatch, handover
 from strop.steps import lessons, reports, skills
 from strop.store import agents, cases, cycles, digest, journal, snapshots, tallies

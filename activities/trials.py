@@ -8,7 +8,7 @@ from temporalio import activity
 
 from strop.activities.conduct import FULL_DISK
 from strop.core import messages as m
-from strop.core.isolation import Isolation
+from strop.core.trial.isolation import Isolation
 from strop.llm.errors import RetryLaterError
 from strop.sandbox.isolation import probe
 from strop.steps import check, diagnose, rerun, search, trial

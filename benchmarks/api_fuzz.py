@@ -25,7 +25,7 @@ from schemathesis.specs.openapi import checks
 
 from strop import allowances
 from strop.client.api import Api
-from strop.core import wire
+from strop.core.agent import wire
 from tests.agents import Agent, complaints, packed, router, topics
 from tests.stack import Stack
 

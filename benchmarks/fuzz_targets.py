@@ -14,19 +14,21 @@ from google.protobuf import json_format
 from openpyxl import Workbook
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from strop.core import guards, recipes, rulebook, skills
-from strop.core.graphs import reading as graphs
-from strop.core.kinds import graph, parameters, rules, skill, text
-from strop.core.kinds.base import GuardError
-from strop.core.manifest import parse_manifest
-from strop.core.otlp import traces
-from strop.core.patch import changes, unified_diff
-from strop.core.snapshot import File
-from strop.core.suite import read_suite
+from strop.core.agent import rulebook, skills
+from strop.core.agent.graphs import reading as graphs
+from strop.core.agent.manifest import parse_manifest
+from strop.core.agent.patch import changes, unified_diff
+from strop.core.agent.snapshot import File
+from strop.core.feedback.otlp import traces
+from strop.core.feedback.suite import read_suite
+from strop.core.guard import guards
+from strop.core.guard.kinds import graph, parameters, rules, skill, text
+from strop.core.guard.kinds.base import GuardError
+from strop.core.trial import recipes
 from strop.errors import InputError
 from strop.histories import events, timeline
 from strop.imports import read_items
-from strop.server import otlp
+from strop.server.routes import otlp
 
 ROOT = Path(__file__).parent.parent
 REFUSALS = (InputError, GuardError)

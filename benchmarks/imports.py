@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 from service import running
 
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 from strop.workers import processes
 
 STROP = Path(sys.executable).with_name("strop")

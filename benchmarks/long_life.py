@@ -12,8 +12,8 @@ from datetime import UTC, datetime, timedelta
 import asyncpg
 from temporalio.client import Client
 
-from strop.core.cases import Case
-from strop.core.snapshot import snapshot_hash, tree
+from strop.core.agent.snapshot import snapshot_hash, tree
+from strop.core.feedback.cases import Case
 from strop.workers import embedded
 from tests.agents import Agent, complaints, packed, router, topics
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from service import running
 
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 
 PLANTED = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 

@@ -19,8 +19,8 @@ from temporalio.contrib.pydantic import pydantic_data_converter
 
 from benchmarks.service import PROCESSES, cpu_seconds, running
 from strop.core import lifecycle
+from strop.core.agent.snapshot import snapshot_hash, tree
 from strop.core.messages import TASK_QUEUE, Ref
-from strop.core.snapshot import snapshot_hash, tree
 from strop.server.conductor import AGENT_WORKFLOW
 from strop.steps.survey import survey
 from strop.store import agents, database

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from benchmarks import long_life
 from benchmarks.service import cpu_seconds, running
-from strop.core.diagnosis import Diagnosis
+from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.messages import Ref
 from strop.store import database
 from strop.store.workings import Workings

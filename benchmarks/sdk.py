@@ -11,7 +11,7 @@ from statistics import median
 from service import running
 
 import strop
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 
 NAME = "echo"
 TICKET = "I ordered a card two weeks ago and it has still not arrived. Where is it?"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from strop.core.cases import new_case
-from strop.core.gate import Pair, Pool, next_look, weigh
-from strop.core.manifest import Trial
-from strop.core.search import after_gate, search
-from strop.core.search.moves import Made, Memory, Merge, Propose, Run, Search, Start, Study
+from strop.core.agent.manifest import Trial
+from strop.core.feedback.cases import new_case
+from strop.core.propose.search import after_gate, search
+from strop.core.propose.search.moves import Made, Memory, Merge, Propose, Run, Search, Start, Study
+from strop.core.trial.gate import Pair, Pool, next_look, weigh
 
 ALPHA = Trial().alpha
 DIAGNOSED = 100

@@ -17,13 +17,13 @@ import random
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from strop.core import pairing, sampling
-from strop.core.cases import FIRST_FAILURES, case_id, with_feedback
-from strop.core.feedback import Feedback
-from strop.core.gate import Pool, next_look, weigh
-from strop.core.manifest import parse_manifest
-from strop.core.scoring import Scored
-from strop.core.split import Split
+from strop.core.agent.manifest import parse_manifest
+from strop.core.feedback.cases import FIRST_FAILURES, case_id, with_feedback
+from strop.core.feedback.items import Feedback
+from strop.core.feedback.split import Split
+from strop.core.trial import pairing, sampling
+from strop.core.trial.gate import Pool, next_look, weigh
+from strop.core.trial.scoring import Scored
 
 DAYS, RUNS, THUMBS_DOWN = 30, 30, 3
 SLIPS = 0.02

@@ -12,8 +12,8 @@ import time
 import asyncpg
 from service import running
 
-from strop.core.cases import new_case
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
+from strop.core.feedback.cases import new_case
 from strop.workers import embedded, processes
 
 MANIFEST = """

@@ -6,7 +6,7 @@ Each is asked when a folder is checked or registered, and again at every use.
 import os
 from pathlib import Path
 
-from strop.core import addresses
+from strop.core.safety import addresses
 from strop.errors import InputError
 
 ADDRESSES = "STROP_ALLOWED_ADDRESSES"

@@ -12,9 +12,9 @@ from typing import TypeAlias
 
 from pathspec import GitIgnoreSpec
 
-from strop.core.manifest import MANIFEST, ORIGIN, parse_manifest
-from strop.core.selection import Selection
-from strop.core.snapshot import File, Files, check_files, check_size, stays_inside
+from strop.core.agent.manifest import MANIFEST, ORIGIN, parse_manifest
+from strop.core.agent.selection import Selection
+from strop.core.agent.snapshot import File, Files, check_files, check_size, stays_inside
 from strop.core.text import decode
 from strop.core.values import first_of
 from strop.errors import InputError

@@ -21,11 +21,11 @@ from typing import Any, Self
 
 from strop.client import agent as sdk
 from strop.client.link import AnswerError, Link
-from strop.core import wire
-from strop.core.assignment import Routing
-from strop.core.feedback import Feedback, Run, parse
-from strop.core.manifest import manifest_of
-from strop.core.snapshot import File, Files, snapshot_hash
+from strop.core.agent import wire
+from strop.core.agent.manifest import manifest_of
+from strop.core.agent.snapshot import File, Files, snapshot_hash
+from strop.core.feedback.items import Feedback, Run, parse
+from strop.core.roll_out.assignment import Routing
 from strop.errors import InputError, StropError
 from strop.folders import read_folder
 

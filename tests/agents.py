@@ -11,7 +11,7 @@ import uuid
 from dataclasses import dataclass
 
 from strop.client.api import Api
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 from tests.stack import wait_until
 
 TOPICS = ("billing", "shipping", "account", "returns")

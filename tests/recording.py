@@ -25,7 +25,7 @@ from temporalio.client import Client, WorkflowUpdateFailedError
 
 import strop
 from strop.client.api import Api
-from strop.core.histories import job_of, owner_of
+from strop.core.explain.histories import job_of, owner_of
 from strop.errors import RefusedError, StropError
 from tests.acceptance.test_rollouts import QUICK, complain, traffic
 from tests.acceptance.test_talking import change, edit, ruled

@@ -15,7 +15,7 @@ from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
-from strop.core.histories import owner_of
+from strop.core.explain.histories import owner_of
 from strop.core.messages import Ref
 from strop.errors import NotFoundError
 from strop.histories import visible

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 
-from strop.core import wire
+from strop.core.agent import wire
 from tests.acceptance.modelled import reading
 from tests.agents import complaints, packed, router, topics
 from tests.forge import Repository

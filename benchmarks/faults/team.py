@@ -10,8 +10,8 @@ import random
 from contextlib import suppress
 
 from benchmarks.faults.ledger import Ledger
-from strop.core import wire
-from strop.core.assignment import Routing
+from strop.core.agent import wire
+from strop.core.roll_out.assignment import Routing
 from tests.agents import TOPICS, packed, router
 
 RUNS_AT_ONCE = 40

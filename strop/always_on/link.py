@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from strop.client.api import Api
-from strop.core.manifest import MANIFEST, Manifest, parse_manifest
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import MANIFEST, Manifest, parse_manifest
+from strop.core.agent.snapshot import Files
 from strop.errors import InputError, StropError
 
 LONG_POLL = 30

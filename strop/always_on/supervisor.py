@@ -15,7 +15,7 @@ from pathlib import Path
 
 from strop.always_on.link import Link, Release, Tell
 from strop.always_on.process import TICK, Process
-from strop.core.privacy import mask
+from strop.core.safety.privacy import mask
 from strop.errors import StropError
 from strop.folders import write_folder
 

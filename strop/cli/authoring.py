@@ -7,7 +7,7 @@ import typer
 
 from strop.cli.common import AgentName, Folder, Version, connect
 from strop.cli.output import JsonFlag, emit, working
-from strop.core.snapshot import Files
+from strop.core.agent.snapshot import Files
 from strop.core.values import Json, counted
 
 
@@ -85,7 +85,7 @@ def checkout(
 
 def _read(folder: Path) -> Files:
     """A wrong manifest is told at once, whether or not the server is up."""
-    from strop.core.manifest import manifest_of
+    from strop.core.agent.manifest import manifest_of
     from strop.folders import read_folder
 
     files = read_folder(folder)

@@ -13,7 +13,7 @@ import typer
 
 from strop.cli import common
 from strop.cli.output import JsonFlag, emit
-from strop.core import claude_code
+from strop.core.feedback import claude_code
 from strop.core.values import Json, counted, digest
 from strop.errors import InputError, StropError
 from strop.home import Home
@@ -36,7 +36,7 @@ def connect(
 
     Example: strop connect claude-code --model claude-sonnet-5-6
     """
-    from strop.core.manifest import MANIFEST, manifest_of
+    from strop.core.agent.manifest import MANIFEST, manifest_of
     from strop.folders import read_folder
 
     project = project.resolve()
@@ -115,7 +115,7 @@ def _read_settings(path: Path) -> Json:
 
 
 def _write(path: Path, text: str) -> None:
-    from strop.core.snapshot import File
+    from strop.core.agent.snapshot import File
     from strop.folders import write_folder
 
     real = path.resolve()  # settings are often a link into a folder of dotfiles

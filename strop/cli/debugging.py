@@ -49,7 +49,7 @@ def history(
 
 
 def _list(agent: str, entries: list[Json], limit: int, as_json: bool) -> None:
-    from strop.core.histories import job_of
+    from strop.core.explain.histories import job_of
 
     rows = [
         (

@@ -16,7 +16,7 @@ def doctor(as_json: JsonFlag = False) -> None:
 
     Example: strop doctor --json
     """
-    from strop.core.isolation import Health
+    from strop.core.trial.isolation import Health
 
     with working("Asking the worker"):
         try:

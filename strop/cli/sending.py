@@ -40,7 +40,7 @@ def feedback(
 
     Example: strop feedback router --input "Where is my card?" --expected card_arrival
     """
-    from strop.core.feedback import Feedback, parse
+    from strop.core.feedback.items import Feedback, parse
 
     item = {"id": item_id, "run": run, "score": score, "comment": comment, "author": author, "key": key}
     item |= {
@@ -71,8 +71,8 @@ def outcome(
 
     Example: strop outcome forecaster --run monday --expected-json 319
     """
-    from strop.core.feedback import parse
-    from strop.core.outcomes import Outcome
+    from strop.core.feedback.items import parse
+    from strop.core.feedback.outcomes import Outcome
 
     item = {
         "run": run,

@@ -10,7 +10,7 @@ from strop.cli.output import JsonFlag, emit, table, working
 from strop.errors import InputError
 
 if TYPE_CHECKING:
-    from strop.core.skills import Skill
+    from strop.core.agent.skills import Skill
 
 
 def skills(
@@ -39,10 +39,10 @@ def skills(
 
 
 def read_skills(source: str) -> "list[Skill]":
-    from strop.core.fields import NAME
-    from strop.core.manifest import MANIFEST, manifest_of
-    from strop.core.skills import found_in, skills_of
-    from strop.core.snapshot import File, Files
+    from strop.core.agent.fields import NAME
+    from strop.core.agent.manifest import MANIFEST, manifest_of
+    from strop.core.agent.skills import found_in, skills_of
+    from strop.core.agent.snapshot import File, Files
     from strop.folders import read_folder
 
     folder = Path(source)

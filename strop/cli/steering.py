@@ -9,7 +9,7 @@ import typer
 from strop.cli.common import AgentName, Folder, connect
 from strop.cli.output import JsonFlag, emit, working
 from strop.cli.reading import status_text
-from strop.core.snapshot import Files
+from strop.core.agent.snapshot import Files
 from strop.core.values import Json
 from strop.errors import InputError, StropError
 

@@ -23,7 +23,7 @@ from strop.client.spool import Spool
 from strop.client.trouble import Trouble
 from strop.client.versions import Version
 from strop.client.workspace import chosen
-from strop.core.assignment import Routing
+from strop.core.roll_out.assignment import Routing
 from strop.errors import InputError, StropError
 
 if TYPE_CHECKING:

@@ -14,8 +14,8 @@ from urllib.parse import quote, urlencode
 
 from strop.client.pacing import Pace
 from strop.client.workspace import chosen, of_token
-from strop.core import wire
-from strop.core.snapshot import Files
+from strop.core.agent import wire
+from strop.core.agent.snapshot import Files
 from strop.core.values import Json
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
 from strop.home import Home

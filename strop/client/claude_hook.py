@@ -14,7 +14,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from strop.client.workspace import chosen
-from strop.core import claude_code
+from strop.core.feedback import claude_code
 from strop.core.values import Json, digest
 from strop.errors import InputError, StropError
 from strop.home import Home
@@ -68,7 +68,7 @@ def send(place: Path, agent: str) -> None:
 
 
 def _without_secrets(item: dict[str, Json]) -> dict[str, Json]:
-    from strop.core.privacy import mask_secrets
+    from strop.core.safety.privacy import mask_secrets
 
     return item | {name: mask_secrets(item[name]) for name in ("input", "output", "comment") if item.get(name)}
 

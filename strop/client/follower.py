@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from strop.client.link import Link
 from strop.client.trouble import Trouble
 from strop.client.versions import Shelf, Version
-from strop.core.assignment import Routing
+from strop.core.roll_out.assignment import Routing
 
 FIRST_RETRY = 0.1
 LONGEST_RETRY = 1.0

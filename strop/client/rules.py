@@ -2,7 +2,7 @@
 
 import re
 
-from strop.core.rulebook import Slot, read, slot_key
+from strop.core.agent.rulebook import Slot, read, slot_key
 
 _MARKER = re.compile(r"\{\{\s*rules\s*(?::([^{}\n]*))?\}\}")
 

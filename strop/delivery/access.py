@@ -12,11 +12,13 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from strop import allowances
-from strop.core import addresses, notices, recipes
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.snapshot import Files
+from strop.core.agent.tables import Channel
+from strop.core.announce import notices
 from strop.core.messages import Ref
-from strop.core.snapshot import Files
-from strop.core.tables import Channel
+from strop.core.safety import addresses
+from strop.core.trial import recipes
 from strop.core.values import clip
 from strop.delivery import git_access
 from strop.errors import InputError

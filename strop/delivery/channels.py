@@ -14,9 +14,9 @@ from pathlib import Path
 import httpx2
 
 from strop import allowances
-from strop.core import notices
+from strop.core.agent.tables import Channel
+from strop.core.announce import notices
 from strop.core.durations import spoken
-from strop.core.tables import Channel
 from strop.delivery import access
 from strop.delivery.base import BusyError
 from strop.errors import StropError

@@ -13,8 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from strop.core.agent.snapshot import Files
 from strop.core.durations import spoken
-from strop.core.snapshot import Files
 from strop.core.values import clip, last_line
 from strop.delivery import access
 from strop.errors import StropError

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime, timedelta
 
 from strop.core import messages as m
-from strop.core import notices
-from strop.core.notices import Notice
-from strop.core.report import Report
-from strop.core.tables import Channel
+from strop.core.agent.tables import Channel
+from strop.core.announce import notices
+from strop.core.announce.notices import Notice
+from strop.core.announce.report import Report
 from strop.core.values import Json
 from strop.delivery import handover
 from strop.store import agents, errands, journal, snapshots

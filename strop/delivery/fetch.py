@@ -6,10 +6,10 @@ import tempfile
 import uuid
 from pathlib import Path
 
-from strop.core import outcomes
+from strop.core.agent.tables import Outcomes
+from strop.core.feedback import outcomes
+from strop.core.feedback.outcomes import Outcome
 from strop.core.messages import Ref
-from strop.core.outcomes import Outcome
-from strop.core.tables import Outcomes
 from strop.core.values import Json
 from strop.delivery import access, command, dispatch
 from strop.errors import StropError

@@ -17,8 +17,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from strop.core.agent.snapshot import File, Files, check_files, tree
 from strop.core.messages import Ref
-from strop.core.snapshot import File, Files, check_files, tree
 from strop.core.values import first_of
 from strop.delivery import access, in_place
 from strop.errors import StropError

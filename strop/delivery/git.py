@@ -13,9 +13,9 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from strop.core.addresses import is_loopback
-from strop.core.patch import Change
-from strop.core.snapshot import File
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
+from strop.core.safety.addresses import is_loopback
 from strop.errors import StropError
 
 TIME_LIMIT = 120  # for each command

@@ -3,7 +3,7 @@
 import os
 
 from strop import allowances
-from strop.core.tables import Git
+from strop.core.agent.tables import Git
 from strop.errors import InputError
 
 

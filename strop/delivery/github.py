@@ -5,8 +5,8 @@ import time
 
 import httpx2
 
-from strop.core.addresses import is_loopback
-from strop.core.tables import Git
+from strop.core.agent.tables import Git
+from strop.core.safety.addresses import is_loopback
 from strop.core.values import Json, clip
 from strop.delivery.base import BusyError
 from strop.errors import StropError

@@ -7,10 +7,10 @@ from posixpath import normpath
 from pydantic import BaseModel
 
 from strop.core import messages as m
-from strop.core.manifest import MANIFEST, ORIGIN
-from strop.core.patch import changes
-from strop.core.report import Report
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import MANIFEST, ORIGIN
+from strop.core.agent.patch import changes
+from strop.core.agent.snapshot import Files
+from strop.core.announce.report import Report
 from strop.delivery import git, git_access, github
 from strop.errors import StropError
 from strop.store import agents, errands, journal, snapshots

@@ -10,9 +10,9 @@ import fcntl
 import json
 from pathlib import Path
 
-from strop.core.manifest import MANIFEST, parse_manifest
+from strop.core.agent.manifest import MANIFEST, parse_manifest
+from strop.core.agent.snapshot import File, Files, check_files
 from strop.core.messages import Ref
-from strop.core.snapshot import File, Files, check_files
 from strop.core.values import first_of
 from strop.errors import StropError
 from strop.folders import write_folder

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
 
-from strop.core.snapshot import File, Files
+from strop.core.agent.snapshot import File, Files
 from strop.demo.tickets import Ticket
 from strop.folders import write_folder
 

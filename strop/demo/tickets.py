@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from strop.core.rows import Cells, table
+from strop.core.feedback.rows import Cells, table
 from strop.core.values import counted
 from strop.errors import InputError
 from strop.imports import read_lines

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from strop.core.graphs.replies import read_reply
-from strop.core.graphs.spec import Node
+from strop.core.agent.graphs.replies import read_reply
+from strop.core.agent.graphs.spec import Node
 from strop.core.values import Json
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Runs a graph's nodes in the order that `core.graphs.flow` gives, and keeps the trace."""
+"""Runs a graph's nodes in the order that `core.agent.graphs.flow` gives, and keeps the trace."""
 
 import asyncio
 import contextvars
@@ -13,11 +13,11 @@ from typing import Any, Self
 
 from strop.client.models import model_near
 from strop.client.steps import step
-from strop.core.graphs.flow import Flow, waiting_on
-from strop.core.graphs.reading import read
-from strop.core.graphs.spec import Node, Spec
-from strop.core.graphs.templates import render, render_text
-from strop.core.snapshot import File
+from strop.core.agent.graphs.flow import Flow, waiting_on
+from strop.core.agent.graphs.reading import read
+from strop.core.agent.graphs.spec import Node, Spec
+from strop.core.agent.graphs.templates import render, render_text
+from strop.core.agent.snapshot import File
 from strop.core.values import Json
 from strop.errors import InputError, StropError
 from strop.graph.asking import Asker

@@ -8,8 +8,8 @@ from temporalio.api.common.v1 import Payload
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import History, HistoryEvent
 
-from strop.core.erasure import Theirs
 from strop.core.messages import SEPARATOR
+from strop.core.safety.erasure import Theirs
 
 
 def blanked(raw: bytes, theirs: Theirs) -> bytes | None:

@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from strop.core.histories import Entry
+from strop.core.explain.histories import Entry
 from strop.core.messages import Ref
 from strop.histories import visible
 

@@ -9,7 +9,7 @@ from itertools import groupby
 from temporalio.api.failure.v1 import Failure
 from temporalio.api.history.v1 import HistoryEvent
 
-from strop.core.histories import job_of
+from strop.core.explain.histories import job_of
 from strop.core.values import Json, clip, counted
 from strop.histories.events import attributes, fields, kind, subject, value
 

@@ -6,7 +6,7 @@ from temporalio.api.history.v1 import History
 from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
-from strop.core.histories import Entry, owner_of
+from strop.core.explain.histories import Entry, owner_of
 from strop.core.messages import TASK_QUEUE
 
 # Temporal's list lags, so a workflow may show up there after one that closed later.

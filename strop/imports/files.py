@@ -8,7 +8,7 @@ from io import BufferedReader
 from itertools import chain
 from pathlib import Path
 
-from strop.core.rows import Cells, first_line, json_rows, table
+from strop.core.feedback.rows import Cells, first_line, json_rows, table
 from strop.core.text import SAMPLE_BYTES, decode_lines
 from strop.core.values import Json
 from strop.errors import InputError

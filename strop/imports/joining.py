@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterator
 
-from strop.core.importing.vendors import Entry, Row
+from strop.core.feedback.importing.vendors import Entry, Row
 
 
 class Join:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from strop.core.feedback import PASS_MARK, parse
-from strop.core.importing import sheets, vendors
-from strop.core.importing.columns import MODELS, Kind, Layout, Recogniser, parse_map, plain
-from strop.core.importing.scores import Scale, Scorer
-from strop.core.importing.vendors import Row
-from strop.core.rows import below_header
+from strop.core.feedback.importing import sheets, vendors
+from strop.core.feedback.importing.columns import MODELS, Kind, Layout, Recogniser, parse_map, plain
+from strop.core.feedback.importing.scores import Scale, Scorer
+from strop.core.feedback.importing.vendors import Row
+from strop.core.feedback.items import PASS_MARK, parse
+from strop.core.feedback.rows import below_header
 from strop.core.validation import nearest
 from strop.core.values import Json, clip
 from strop.errors import InputError

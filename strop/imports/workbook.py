@@ -13,7 +13,7 @@ from openpyxl import load_workbook
 from openpyxl.utils import column_index_from_string
 from openpyxl.utils.escape import unescape
 
-from strop.core.rows import HEAD_LINES, Cells
+from strop.core.feedback.rows import HEAD_LINES, Cells
 from strop.core.validation import nearest
 from strop.errors import InputError, TooLargeError
 

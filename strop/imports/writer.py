@@ -6,9 +6,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from strop.core.importing.columns import MODELS, Kind
-from strop.core.importing.sheets import AS_JSON, FURTHER, fits_a_cell, to_cell
-from strop.core.importing.vendors import Row
+from strop.core.feedback.importing.columns import MODELS, Kind
+from strop.core.feedback.importing.sheets import AS_JSON, FURTHER, fits_a_cell, to_cell
+from strop.core.feedback.importing.vendors import Row
 from strop.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".json", ".jsonl")

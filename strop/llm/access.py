@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass, field
 
 from strop import allowances
-from strop.core import addresses
-from strop.core.tables import Models
+from strop.core.agent.tables import Models
+from strop.core.safety import addresses
 from strop.errors import InputError
 from strop.llm.errors import ModelError
 from strop.telemetry import secrets

@@ -11,10 +11,10 @@ from weakref import WeakValueDictionary
 import httpx2
 from pydantic import BaseModel
 
-from strop.core import spending
-from strop.core.addresses import is_loopback
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
 from strop.core.messages import Ref
+from strop.core.safety import spending
+from strop.core.safety.addresses import is_loopback
 from strop.core.values import Json, counted, digest, storable
 from strop.llm import access, faults, structured
 from strop.llm.errors import ModelError, RepairError, UnusableReplyError

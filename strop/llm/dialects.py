@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass
 
-from strop.core.tables import Models
+from strop.core.agent.tables import Models
 from strop.core.values import Json, clip, storable
 from strop.sandbox.gateway import Request
 

@@ -12,7 +12,7 @@ from itertools import count
 
 import httpx2
 
-from strop.core import spending
+from strop.core.safety import spending
 from strop.core.values import Json, digest
 from strop.llm import access, dialects, faults
 from strop.llm.caller import Caller

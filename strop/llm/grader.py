@@ -5,10 +5,10 @@ from typing import Literal, TypeVar
 
 from pydantic import BaseModel, Field
 
-from strop.core.cases import Case
-from strop.core.dossier import shown
-from strop.core.manifest import Manifest
-from strop.core.scoring import ScorerError
+from strop.core.agent.manifest import Manifest
+from strop.core.diagnose.dossier import shown
+from strop.core.feedback.cases import Case
+from strop.core.trial.scoring import ScorerError
 from strop.core.values import Json
 from strop.llm.caller import Caller
 from strop.llm.errors import UnusableReplyError

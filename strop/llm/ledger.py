@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-from strop.core import spending
+from strop.core.agent.tables import Budget
 from strop.core.messages import Ref
-from strop.core.tables import Budget
+from strop.core.safety import spending
 from strop.llm.errors import OverBudgetError
 from strop.llm.meter import Meter
 from strop.store import counters, replies

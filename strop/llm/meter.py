@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from strop.core.spending import estimate
+from strop.core.safety.spending import estimate
 from strop.core.values import Json, storable
 
 _CUT_OFF = ("max_tokens", "length", "max_output_tokens")

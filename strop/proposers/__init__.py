@@ -1,7 +1,7 @@
 """One module for each way of making a patch."""
 
-from strop.core.manifest import Manifest
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.snapshot import Files
 from strop.proposers import command, examples, mechanic, parameters
 from strop.proposers.base import Proposer
 

@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from strop.core.cases import Case
-from strop.core.diagnosis import Cause, Diagnosis, Failure
-from strop.core.manifest import Manifest
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.snapshot import Files
+from strop.core.diagnose.diagnosis import Cause, Diagnosis, Failure
+from strop.core.feedback.cases import Case
 from strop.llm.counsel import Counsel
 
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from strop.core import examples
-from strop.core.manifest import Manifest
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.snapshot import Files
+from strop.core.propose import examples
 from strop.proposers.base import Brief, NoPatchError, Patched
 
 

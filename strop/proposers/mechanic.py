@@ -2,13 +2,14 @@
 
 import asyncio
 
-from strop.core import dossier, repairs
-from strop.core.findings import prose
-from strop.core.guards import check_all_quotes
-from strop.core.kinds.base import GuardError
-from strop.core.manifest import Manifest
-from strop.core.patch import changes
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.patch import changes
+from strop.core.agent.snapshot import Files
+from strop.core.diagnose import dossier
+from strop.core.diagnose.findings import prose
+from strop.core.guard.guards import check_all_quotes
+from strop.core.guard.kinds.base import GuardError
+from strop.core.propose import repairs
 from strop.llm.errors import RepairError, UnusableReplyError
 from strop.proposers.base import Brief, NoPatchError, Patched, QuestionError
 from strop.proposers.skills import focus

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from strop.core import numeric
-from strop.core.kinds import parameters
-from strop.core.snapshot import Files
+from strop.core.agent.snapshot import Files
+from strop.core.guard.kinds import parameters
+from strop.core.propose import numeric
 from strop.core.values import Json, as_text
 from strop.proposers.base import Brief, NoPatchError, Patched
 

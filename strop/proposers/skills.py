@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from strop.core.diagnosis import Failure
-from strop.core.kinds.base import GuardError
-from strop.core.skills import Skill, skills_of
-from strop.core.snapshot import Files
+from strop.core.agent.skills import Skill, skills_of
+from strop.core.agent.snapshot import Files
+from strop.core.diagnose.diagnosis import Failure
+from strop.core.guard.kinds.base import GuardError
 from strop.proposers.base import Brief
 from strop.skills.finder import behind
 

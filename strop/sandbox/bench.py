@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, Self
 
-from strop.core.cases import Case
-from strop.core.manifest import Manifest, manifest_of
-from strop.core.scoring import Scored, ScorerError, built_in_score, checked_grade
-from strop.core.snapshot import Files
+from strop.core.agent.manifest import Manifest, manifest_of
+from strop.core.agent.snapshot import Files
+from strop.core.feedback.cases import Case
+from strop.core.trial.scoring import Scored, ScorerError, built_in_score, checked_grade
 from strop.core.values import Json, as_text, clip, storable
 from strop.errors import StropError
 from strop.sandbox import shift

@@ -12,8 +12,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from strop.core.recipes import PINS, InstallError, Packages
-from strop.core.snapshot import Files
+from strop.core.agent.snapshot import Files
+from strop.core.trial.recipes import PINS, InstallError, Packages
 from strop.sandbox import indexes
 from strop.sandbox.command import run_command
 from strop.sandbox.jail import Jail, Limits

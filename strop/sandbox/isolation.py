@@ -9,7 +9,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from strop import programs
-from strop.core.isolation import KINDS, VARIABLE, Isolation, conclude, wanted
+from strop.core.trial.isolation import KINDS, VARIABLE, Isolation, conclude, wanted
 from strop.errors import StropError
 from strop.sandbox import confine
 from strop.sandbox.layout import Layout

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from strop.core.snapshot import File, Files, check_files, check_size
+from strop.core.agent.snapshot import File, Files, check_files, check_size
 from strop.errors import InputError, StropError
 
 _KINDS = {stat.S_IFLNK: "a symlink", stat.S_IFIFO: "a FIFO", stat.S_IFSOCK: "a socket"}

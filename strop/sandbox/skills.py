@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from strop.core.manifest import Manifest
-from strop.core.skills import skills_of
-from strop.core.snapshot import File, Files
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.skills import skills_of
+from strop.core.agent.snapshot import File, Files
 from strop.core.values import Json, as_text
 from strop.errors import InputError
 from strop.sandbox.jail import Jail

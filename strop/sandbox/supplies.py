@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from strop.core import recipes
-from strop.core.manifest import MANIFEST, Manifest, parse_manifest
-from strop.core.snapshot import Files, snapshot_hash
+from strop.core.agent.manifest import MANIFEST, Manifest, parse_manifest
+from strop.core.agent.snapshot import Files, snapshot_hash
+from strop.core.trial import recipes
 from strop.sandbox import installs
 from strop.sandbox.jail import Jail
 from strop.sandbox.shelf import Shelf

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from strop.core.snapshot import MAX_FILE_BYTES, MAX_FILES, MAX_FOLDER_BYTES
+from strop.core.agent.snapshot import MAX_FILE_BYTES, MAX_FILES, MAX_FOLDER_BYTES
 from strop.sandbox.census import Descendants, Namespace, Portable
 from strop.sandbox.jail import SCRATCH_MB, Launch, Limits
 from strop.sandbox.scratch import measure

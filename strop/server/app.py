@@ -13,12 +13,14 @@ from temporalio.service import RPCError
 import strop
 from strop.core.values import storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
-from strop.server import (
+from strop.server import dashboard, document
+from strop.server.context import Services
+from strop.server.gate import Gate
+from strop.server.limits import BodyLimit
+from strop.server.routes import (
     audit,
     browsing,
     control,
-    dashboard,
-    document,
     explaining,
     exports,
     health,
@@ -36,9 +38,6 @@ from strop.server import (
     watching,
     workspace,
 )
-from strop.server.context import Services
-from strop.server.gate import Gate
-from strop.server.limits import BodyLimit
 from strop.store.database import UNREACHABLE
 
 # `control` comes last, since its last route takes any action.

@@ -29,7 +29,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from strop.core import lifecycle
 from strop.core import messages as m
-from strop.core.isolation import Isolation
+from strop.core.trial.isolation import Isolation
 from strop.errors import RefusedError, StropError
 from strop.store import agents, cycles, intake, tallies
 from strop.store.database import Pool

@@ -7,7 +7,7 @@ from typing import Annotated
 from fastapi import Depends, Header, HTTPException, Request
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from strop.core.fields import NAME, NAME_RULE
+from strop.core.agent.fields import NAME, NAME_RULE
 from strop.core.messages import Ref
 from strop.core.values import clip
 from strop.errors import InputError, NotFoundError, RefusedError

@@ -5,11 +5,11 @@ from functools import cache
 from fastapi import FastAPI
 from pydantic.json_schema import models_json_schema
 
-from strop.core.feedback import Feedback, Run, SuiteCase
-from strop.core.outcomes import Outcome
+from strop.core.feedback.items import Feedback, Run, SuiteCase
+from strop.core.feedback.outcomes import Outcome
 from strop.core.values import Json
-from strop.server.intake import MOST_IN_A_BATCH
-from strop.server.otlp import JSON, PROTOBUF
+from strop.server.routes.intake import MOST_IN_A_BATCH
+from strop.server.routes.otlp import JSON, PROTOBUF
 
 _SCHEMAS = "#/components/schemas/"
 _LINES = "application/jsonl"

@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from temporalio.api.history.v1 import History
 
 from strop.core import messages as m
-from strop.core.erasure import Theirs
-from strop.core.histories import Entry, job_of, owner_of
+from strop.core.explain.histories import Entry, job_of, owner_of
+from strop.core.safety.erasure import Theirs
 from strop.core.values import counted
 from strop.errors import RefusedError, StropError
 from strop.histories import blanking, ending, visible
-from strop.server import audit
 from strop.server.context import Caller
+from strop.server.routes import audit
 from strop.steps import signals
 from strop.store import agents, copies, cycles, forgetting, histories
 from strop.store.database import transaction

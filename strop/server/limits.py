@@ -6,8 +6,8 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from strop.core.nesting import JsonGauge
-from strop.core.snapshot import MAX_FOLDER_BYTES
+from strop.core.agent.snapshot import MAX_FOLDER_BYTES
+from strop.core.safety.nesting import JsonGauge
 from strop.errors import TooLargeError
 
 BODY_BYTES = 32 * 2**20

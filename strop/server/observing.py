@@ -5,7 +5,7 @@ import re
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from strop.core.fields import NAME
+from strop.core.agent.fields import NAME
 from strop.telemetry import spans
 
 _AGENT = re.compile(r"/(?:v1/agents|w/(?P<workspace>[^/]+))/(?P<agent>[^/]+)")

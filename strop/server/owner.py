@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from strop.core.strength import LONGEST, weakness
+from strop.core.safety.strength import LONGEST, weakness
 from strop.errors import InputError
 
 _MAKE_ONE = "Make one with `openssl rand -hex 32`."

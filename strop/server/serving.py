@@ -9,11 +9,11 @@ from collections.abc import Callable
 import uvicorn
 
 from strop import connections
-from strop.server import metrics
 from strop.server.app import create
 from strop.server.conductor import Conductor
 from strop.server.context import Services
 from strop.server.observing import Observed
+from strop.server.routes import metrics
 from strop.telemetry import secrets
 
 GRACE = 2  # the supervisor waits five seconds

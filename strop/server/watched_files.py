@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from strop import allowances, folders
-from strop.core import writes
+from strop.core.feedback import writes
 from strop.errors import InputError
 from strop.home import Home, cache_folder
 

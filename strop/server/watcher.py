@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from strop.core import writes
-from strop.core.feedback import Feedback
+from strop.core.feedback import writes
+from strop.core.feedback.items import Feedback
 from strop.core.text import decode
 from strop.errors import InputError
 from strop.server import watched_files

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from strop.core.skills import Skill, lexical_scores, named
+from strop.core.agent.skills import Skill, lexical_scores, named
 from strop.core.values import Json, as_text
 from strop.skills.embeddings import Embedder, embedder
 

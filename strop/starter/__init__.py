@@ -3,7 +3,7 @@
 import re
 from importlib import resources
 
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 
 
 def starter(folder_name: str) -> tuple[str, dict[str, File]]:

@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import replace
 
 from strop.core import messages as m
-from strop.core.cases import Case, new_case, with_suite
-from strop.core.feedback import PASS_MARK
-from strop.core.manifest import manifest_of
-from strop.core.scoring import ScorerError
-from strop.core.skills import skills_of
-from strop.core.suite import read_suite
+from strop.core.agent.manifest import manifest_of
+from strop.core.agent.skills import skills_of
+from strop.core.feedback.cases import Case, new_case, with_suite
+from strop.core.feedback.items import PASS_MARK
+from strop.core.feedback.suite import read_suite
+from strop.core.trial.scoring import ScorerError
 from strop.core.values import clip
 from strop.delivery import access
 from strop.errors import InputError

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from strop.core import dossier
 from strop.core import messages as m
-from strop.core.diagnosis import Diagnosis, examine, worth_running
-from strop.core.findings import Analysis, Decision, prose
-from strop.core.manifest import Manifest, manifest_of
-from strop.core.snapshot import Files, snapshot_hash
+from strop.core.agent.manifest import Manifest, manifest_of
+from strop.core.agent.snapshot import Files, snapshot_hash
+from strop.core.diagnose import dossier
+from strop.core.diagnose.diagnosis import Diagnosis, examine, worth_running
+from strop.core.diagnose.findings import Analysis, Decision, prose
 from strop.core.values import counted
 from strop.llm.counsel import Counsel, Step
 from strop.llm.errors import RepairError

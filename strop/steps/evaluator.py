@@ -6,8 +6,8 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Self
 
-from strop.core.cases import Case
-from strop.core.scoring import Scored
+from strop.core.feedback.cases import Case
+from strop.core.trial.scoring import Scored
 from strop.sandbox.bench import Bench
 from strop.sandbox.runner import Runner
 from strop.steps.room import require_room

@@ -7,16 +7,16 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from strop.core import dossier
 from strop.core import messages as m
-from strop.core.candidates import Candidate
-from strop.core.cases import new_case
-from strop.core.crossover import ConflictError, cross
-from strop.core.diagnosis import Cause, Diagnosis, Failure
-from strop.core.feedback import Run, with_tool_calls
-from strop.core.findings import prose
-from strop.core.introspection import Advice, Introspection, study, worth_showing
-from strop.core.manifest import manifest_of
+from strop.core.agent.manifest import manifest_of
+from strop.core.diagnose import dossier
+from strop.core.diagnose.diagnosis import Cause, Diagnosis, Failure
+from strop.core.diagnose.findings import prose
+from strop.core.diagnose.introspection import Advice, Introspection, study, worth_showing
+from strop.core.feedback.cases import new_case
+from strop.core.feedback.items import Run, with_tool_calls
+from strop.core.propose.candidates import Candidate
+from strop.core.propose.crossover import ConflictError, cross
 from strop.core.values import canonical, digest
 from strop.errors import StropError
 from strop.llm.counsel import Counsel

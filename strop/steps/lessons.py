@@ -8,10 +8,10 @@ import asyncio
 from pydantic import BaseModel
 
 from strop.core import messages as m
-from strop.core.candidates import Choice
-from strop.core.manifest import Manifest
-from strop.core.patch import fingerprint
-from strop.core.privacy import mask
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.patch import fingerprint
+from strop.core.propose.candidates import Choice
+from strop.core.safety.privacy import mask
 from strop.core.values import clip
 from strop.steps.reports import patch_between
 from strop.store import agents, journal, snapshots

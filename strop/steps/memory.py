@@ -2,10 +2,10 @@
 
 from pydantic import BaseModel
 
-from strop.core.candidates import Candidate
 from strop.core.messages import Ref
-from strop.core.search import after_gate
-from strop.core.search.moves import Memory
+from strop.core.propose.candidates import Candidate
+from strop.core.propose.search import after_gate
+from strop.core.propose.search.moves import Memory
 from strop.store.database import Db
 from strop.store.workings import Workings
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from datetime import datetime
 
-from strop.core.blame import Blame, kept_lines, locate
-from strop.core.lifecycle.moves import STROP
-from strop.core.messages import Ref
-from strop.core.origins import (
+from strop.core.agent.patch import lines_of
+from strop.core.agent.snapshot import File
+from strop.core.explain.blame import Blame, kept_lines, locate
+from strop.core.explain.origins import (
     MOST_SHOWN,
     Explanation,
     Origin,
@@ -19,9 +19,9 @@ from strop.core.origins import (
     maker,
     teacher,
 )
-from strop.core.patch import lines_of
-from strop.core.privacy import mask_secrets
-from strop.core.snapshot import File
+from strop.core.lifecycle.moves import STROP
+from strop.core.messages import Ref
+from strop.core.safety.privacy import mask_secrets
 from strop.core.values import Json, counted
 from strop.errors import InputError, TooLargeError
 from strop.store import agents, cases, origins, snapshots

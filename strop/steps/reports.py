@@ -3,12 +3,12 @@
 import asyncio
 
 from strop.core import messages as m
-from strop.core.candidates import Choice
-from strop.core.diagnosis import Diagnosis
-from strop.core.findings import Decision
-from strop.core.gate import Evidence
-from strop.core.patch import Change, changes
-from strop.core.report import Growth, Report, edits
+from strop.core.agent.patch import Change, changes
+from strop.core.announce.report import Growth, Report, edits
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.diagnose.findings import Decision
+from strop.core.propose.candidates import Choice
+from strop.core.trial.gate import Evidence
 from strop.core.values import counted
 from strop.store import agents, cycles, replies, snapshots
 from strop.store.database import Db

@@ -1,11 +1,11 @@
 """Running a recorded input again, as a trial would."""
 
 from strop.core import messages as m
-from strop.core.cases import Case, case_id
-from strop.core.conversations import before_answer
-from strop.core.manifest import manifest_of
-from strop.core.rerun import Rerun, Side, own_steps, side_effects
-from strop.core.scoring import matches
+from strop.core.agent.manifest import manifest_of
+from strop.core.explain.rerun import Rerun, Side, own_steps, side_effects
+from strop.core.feedback.cases import Case, case_id
+from strop.core.feedback.conversations import before_answer
+from strop.core.trial.scoring import matches
 from strop.core.values import storable
 from strop.errors import InputError
 from strop.llm.errors import ModelError, RetryLaterError

@@ -1,6 +1,6 @@
 """The third step of a cycle: make candidates, and choose the proposal.
 
-The proposers that need no model go first, once each. Then `core.search` directs the mechanic, one patch to each
+The proposers that need no model go first, once each. Then `core.propose.search` directs the mechanic, one patch to each
 call of this step. Each move's result is stored, and the search is rebuilt from those results at every call.
 """
 
@@ -13,15 +13,15 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from strop.core import messages as m
-from strop.core.candidates import Candidate, Choice
-from strop.core.diagnosis import Cause, Diagnosis, as_failure, group_failures
-from strop.core.findings import Decision
-from strop.core.fitness import utility
-from strop.core.gate import Pool
-from strop.core.kinds.base import GuardError
-from strop.core.manifest import manifest_of
-from strop.core.search import search as new_search
-from strop.core.search.moves import Made, Memory, Merge, Move, Outcome, Propose, Run, SpentError, Start, Study
+from strop.core.agent.manifest import manifest_of
+from strop.core.diagnose.diagnosis import Cause, Diagnosis, as_failure, group_failures
+from strop.core.diagnose.findings import Decision
+from strop.core.guard.kinds.base import GuardError
+from strop.core.propose.candidates import Candidate, Choice
+from strop.core.propose.search import search as new_search
+from strop.core.propose.search.moves import Made, Memory, Merge, Move, Outcome, Propose, Run, SpentError, Start, Study
+from strop.core.trial.fitness import utility
+from strop.core.trial.gate import Pool
 from strop.core.values import Json, clip, counted, digest
 from strop.llm.errors import OverBudgetError
 from strop.proposers import NONE_FITS, fitting, mechanic
@@ -166,7 +166,7 @@ def _study(shop: Workshop, causes: list[Cause]) -> list[Study]:
 
 
 class _Driver:
-    """Carries out the moves of `core.search`."""
+    """Carries out the moves of `core.propose.search`."""
 
     def __init__(self, shop: Workshop, workings: Workings, progress: Progress, causes: list[Cause]) -> None:
         self._shop = shop

@@ -8,7 +8,7 @@ from temporalio.api.history.v1 import History
 from temporalio.client import Client
 
 from strop.core import messages as m
-from strop.core.feedback import Feedback, parse
+from strop.core.feedback.items import Feedback, parse
 from strop.core.lifecycle import signal_refusal
 from strop.core.values import clip, digest
 from strop.errors import InputError

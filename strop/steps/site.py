@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from strop.core.manifest import manifest_of
+from strop.core.agent.manifest import manifest_of
+from strop.core.agent.snapshot import Files
 from strop.core.messages import Ref
-from strop.core.snapshot import Files
 from strop.llm.caller import Caller
 from strop.llm.counsel import Counsel
 from strop.llm.gateway import Gateway

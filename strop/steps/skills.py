@@ -3,15 +3,15 @@
 import asyncio
 
 from strop.core import messages as m
-from strop.core.candidates import Choice
-from strop.core.cases import Case
-from strop.core.diagnosis import Diagnosis
-from strop.core.dossier import shown
-from strop.core.feedback import PASS_MARK
-from strop.core.findings import prose
-from strop.core.manifest import Manifest
-from strop.core.privacy import mask_secrets
-from strop.core.skills import Skill, by_skill, skills_of
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.skills import Skill, by_skill, skills_of
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.diagnose.dossier import shown
+from strop.core.diagnose.findings import prose
+from strop.core.feedback.cases import Case
+from strop.core.feedback.items import PASS_MARK
+from strop.core.propose.candidates import Choice
+from strop.core.safety.privacy import mask_secrets
 from strop.core.values import Json, clip, counted
 from strop.llm.counsel import Counsel
 from strop.llm.errors import UnusableReplyError

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from strop.core import lifecycle, rollout, triggers
+from strop.core import lifecycle
 from strop.core import messages as m
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.roll_out import rollout
+from strop.core.trigger import triggers
 from strop.core.values import counted
 from strop.steps.triggers import check_outcomes, read_triggers
 from strop.store import agents, cycles, digest, errands, exposures, gauges, introspection, sampling, tallies

@@ -4,17 +4,17 @@ import asyncio
 import json
 
 from strop.core import messages as m
-from strop.core import telling
-from strop.core.candidates import Candidate
-from strop.core.findings import prose
-from strop.core.guards import check_patch
-from strop.core.introspection import Introspection
-from strop.core.kinds.base import GuardError
-from strop.core.manifest import Manifest, manifest_of
-from strop.core.patch import changes, unified_diff
-from strop.core.privacy import mask_secrets
-from strop.core.snapshot import Files
-from strop.core.telling import Talk, Told, Understanding
+from strop.core.agent.manifest import Manifest, manifest_of
+from strop.core.agent.patch import changes, unified_diff
+from strop.core.agent.snapshot import Files
+from strop.core.diagnose.findings import prose
+from strop.core.diagnose.introspection import Introspection
+from strop.core.guard.guards import check_patch
+from strop.core.guard.kinds.base import GuardError
+from strop.core.propose import telling
+from strop.core.propose.candidates import Candidate
+from strop.core.propose.telling import Talk, Told, Understanding
+from strop.core.safety.privacy import mask_secrets
 from strop.llm.caller import Caller
 from strop.llm.errors import RepairError
 from strop.llm.prompting import instructions, listing, quoted

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from strop.core import messages as m
-from strop.core import pairing, sampling
-from strop.core.candidates import Choice
-from strop.core.cases import Case
-from strop.core.course import Course, Met, differences
-from strop.core.diagnosis import Diagnosis
-from strop.core.fitness import Assessment, Runs, assess
-from strop.core.gate import Evidence, Pair, Pool, next_look, weigh
-from strop.core.kinds.code import shape_change
-from strop.core.manifest import Manifest, manifest_of
-from strop.core.report import Growth
-from strop.core.scoring import Scored, needs_expected
-from strop.core.tables import Fitness
+from strop.core.agent.manifest import Manifest, manifest_of
+from strop.core.agent.tables import Fitness
+from strop.core.announce.report import Growth
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.feedback.cases import Case
+from strop.core.guard.kinds.code import shape_change
+from strop.core.propose.candidates import Choice
+from strop.core.trial import pairing, sampling
+from strop.core.trial.course import Course, Met, differences
+from strop.core.trial.fitness import Assessment, Runs, assess
+from strop.core.trial.gate import Evidence, Pair, Pool, next_look, weigh
+from strop.core.trial.scoring import Scored, needs_expected
 from strop.core.values import Json, chance, clip, counted
 from strop.llm.errors import OverBudgetError
 from strop.sandbox.bench import LONGEST_KEPT

@@ -3,11 +3,12 @@
 import asyncio
 from datetime import UTC, datetime
 
-from strop.core import outcomes, triggers
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.tables import Outcomes, Trigger
+from strop.core.feedback import outcomes
 from strop.core.messages import Ref
-from strop.core.tables import Outcomes, Trigger
-from strop.core.triggers import Reading
+from strop.core.trigger import triggers
+from strop.core.trigger.triggers import Reading
 from strop.delivery import fetch
 from strop.store import evidence, intake, tallies
 from strop.store import outcomes as checks

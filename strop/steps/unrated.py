@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from strop.core import sampling
-from strop.core.cases import Case
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback.cases import Case
 from strop.core.messages import Ref
-from strop.core.scoring import ScorerError
+from strop.core.trial import sampling
+from strop.core.trial.scoring import ScorerError
 from strop.core.values import Json
 from strop.llm.errors import OverBudgetError
 from strop.steps.site import Site

@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from strop.core import recipes
-from strop.core.cases import Case
-from strop.core.guards import Passed, check_patch
-from strop.core.kinds.base import GuardError
-from strop.core.kinds.code import syntax_command
-from strop.core.patch import changes
-from strop.core.skills import misrouted, skills_of
-from strop.core.snapshot import Files, snapshot_hash
+from strop.core.agent.patch import changes
+from strop.core.agent.skills import misrouted, skills_of
+from strop.core.agent.snapshot import Files, snapshot_hash
+from strop.core.feedback.cases import Case
+from strop.core.guard.guards import Passed, check_patch
+from strop.core.guard.kinds.base import GuardError
+from strop.core.guard.kinds.code import syntax_command
+from strop.core.trial import recipes
 from strop.errors import InputError
 from strop.sandbox.bench import Bench
 from strop.sandbox.runner import StartError

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from strop.core import messages as m
-from strop.core.candidates import Candidate, Choice
-from strop.core.cases import Case
-from strop.core.crossover import ConflictError, cross
-from strop.core.diagnosis import Diagnosis
-from strop.core.fitness import utility
-from strop.core.gate import Pool
-from strop.core.kinds.base import GuardError
-from strop.core.origins import Grounds
-from strop.core.patch import changes
-from strop.core.snapshot import Files, snapshot_hash
+from strop.core.agent.patch import changes
+from strop.core.agent.snapshot import Files, snapshot_hash
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.explain.origins import Grounds
+from strop.core.feedback.cases import Case
+from strop.core.guard.kinds.base import GuardError
+from strop.core.propose.candidates import Candidate, Choice
+from strop.core.propose.crossover import ConflictError, cross
+from strop.core.trial.fitness import utility
+from strop.core.trial.gate import Pool
 from strop.core.values import clip, digest
 from strop.llm.counsel import Counsel
 from strop.proposers.base import Brief, NoPatchError, Patched, Proposer, QuestionError

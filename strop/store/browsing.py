@@ -13,7 +13,7 @@ from itertools import accumulate
 
 from pydantic import BaseModel
 
-from strop.core.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter, holds, listed, pattern
+from strop.core.explain.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter, holds, listed, pattern
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import Db, key

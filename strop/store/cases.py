@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 
-from strop.core.cases import Case, Source, case_id, with_suite
-from strop.core.corrections import keep_correction
-from strop.core.feedback import SuiteCase
+from strop.core.feedback.cases import Case, Source, case_id, with_suite
+from strop.core.feedback.corrections import keep_correction
+from strop.core.feedback.items import SuiteCase
+from strop.core.feedback.split import Split, ties
 from strop.core.messages import Ref
-from strop.core.split import Split, ties
 from strop.core.values import Json
 from strop.store import tallies
 from strop.store.database import Db, key

@@ -4,9 +4,9 @@ import asyncio
 import re
 from collections.abc import Collection, Sequence
 
-from strop.core.erasure import Theirs
+from strop.core.agent.snapshot import File
 from strop.core.messages import Ref
-from strop.core.snapshot import File
+from strop.core.safety.erasure import Theirs
 from strop.core.values import Json
 from strop.store.database import Db, Pool, key, transaction
 

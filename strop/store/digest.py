@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
-from strop.core import conversations
-from strop.core.cases import (
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback import conversations
+from strop.core.feedback.cases import (
     FIRST_FAILURES,
     Case,
     awaits_grade,
@@ -19,10 +20,9 @@ from strop.core.cases import (
     with_feedback,
     without_feedback,
 )
-from strop.core.feedback import Feedback
-from strop.core.manifest import Manifest
+from strop.core.feedback.items import Feedback
 from strop.core.messages import Ref
-from strop.core.triggers import SCORE
+from strop.core.trigger.triggers import SCORE
 from strop.core.values import Json
 from strop.store import cases, exposures, intake, quality, tallies
 from strop.store.database import Db, Pool, key, lock_cases, transaction

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from strop.core.agent.tables import Trigger
 from strop.core.messages import Ref
-from strop.core.tables import Trigger
-from strop.core.triggers import Failures, Reading
+from strop.core.trigger.triggers import Failures, Reading
 from strop.core.values import Json
 from strop.store import digest, tallies
 from strop.store.database import Db, key

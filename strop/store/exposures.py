@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from strop.core.assignment import Routing
-from strop.core.feedback import Run
+from strop.core.feedback.items import Run
 from strop.core.messages import Ref
-from strop.core.rollout import RECENT, Mean, Side, Stage
+from strop.core.roll_out.assignment import Routing
+from strop.core.roll_out.rollout import RECENT, Mean, Side, Stage
 from strop.store import agents, tallies
 from strop.store.database import Db, key
 from strop.store.lookups import rows_with

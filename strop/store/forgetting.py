@@ -9,12 +9,12 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from strop.core.cases import Case, case_id
-from strop.core.conversations import before_answer
-from strop.core.erasure import SENT, Theirs, filed_under
-from strop.core.manifest import Manifest
-from strop.core.mentions import Quotes, texts_in
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback.cases import Case, case_id
+from strop.core.feedback.conversations import before_answer
 from strop.core.messages import Ref
+from strop.core.safety.erasure import SENT, Theirs, filed_under
+from strop.core.safety.mentions import Quotes, texts_in
 from strop.core.values import Json
 from strop.store import agents, cases, digest, intake
 from strop.store.database import Db, key, lock_cases

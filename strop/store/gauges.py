@@ -2,9 +2,9 @@
 
 from pydantic import BaseModel
 
-from strop.core import rollout
 from strop.core.messages import Ref
-from strop.core.triggers import Gauge
+from strop.core.roll_out import rollout
+from strop.core.trigger.triggers import Gauge
 from strop.store.database import Db, key
 
 

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from strop.core.histories import Entry
+from strop.core.explain.histories import Entry
 from strop.core.messages import Ref
 from strop.store.database import Db, key
 

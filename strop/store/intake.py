@@ -4,11 +4,11 @@ import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 
-from strop.core import conversations
-from strop.core.feedback import Feedback, Run, with_tool_calls
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.tables import Outcomes
+from strop.core.feedback import conversations
+from strop.core.feedback.items import Feedback, Run, with_tool_calls
 from strop.core.messages import Ref
-from strop.core.tables import Outcomes
 from strop.core.values import Json, clip
 from strop.store import agents, counters, outcomes, snapshots, tallies
 from strop.store.database import Db, Pool, key, transaction

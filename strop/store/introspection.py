@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from strop.core.cases import case_id
-from strop.core.conversations import before_answer
-from strop.core.feedback import Run
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback.cases import case_id
+from strop.core.feedback.conversations import before_answer
+from strop.core.feedback.items import Run
 from strop.core.messages import Ref
 from strop.core.values import chance
 from strop.store import cases, errands, intake, tallies

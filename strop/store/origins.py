@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from strop.core.explain.origins import MOST_COUNTED, MOST_SHOWN, Grounds, Witness
 from strop.core.messages import Ref
-from strop.core.origins import MOST_COUNTED, MOST_SHOWN, Grounds, Witness
 from strop.core.values import Json
 from strop.store.database import Db, key
 from strop.store.lookups import rows_with

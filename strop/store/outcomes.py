@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from strop.core.feedback.outcomes import Outcome
 from strop.core.messages import Ref
-from strop.core.outcomes import Outcome
 from strop.core.values import Json
 from strop.store import tallies
 from strop.store.database import Db, key

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from strop.core.explain.quality import Counts, Mark, Slot, Span, moment
 from strop.core.messages import Ref
-from strop.core.quality import Counts, Mark, Slot, Span, moment
 from strop.store.database import Db, key
 
 _SUMS = ", ".join(

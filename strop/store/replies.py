@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import BaseModel
 
 from strop.core.messages import Ref
-from strop.core.spending import Drawn
+from strop.core.safety.spending import Drawn
 from strop.store.database import Db, key
 
 

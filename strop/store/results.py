@@ -1,6 +1,6 @@
 """Results that came with no score. Each stands as a failure, so that it counts for the trigger, until it is graded."""
 
-from strop.core.cases import Case
+from strop.core.feedback.cases import Case
 from strop.core.messages import Ref
 from strop.core.values import Json, digest
 from strop.store.database import Db, key

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from strop.core.erasure import filed_under
 from strop.core.messages import Ref
+from strop.core.safety.erasure import filed_under
 from strop.core.values import Json
 from strop.store import forgetting
 from strop.store.database import Db, Pool, key, lock_cases, transaction

@@ -1,11 +1,11 @@
 """Drawing unrated runs as cases. It is done when a cycle starts or a proposal waits, so an idle agent pays nothing."""
 
-from strop.core import sampling
-from strop.core.conversations import before_answer
-from strop.core.gate import LEAST_ORDINARY
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback.conversations import before_answer
 from strop.core.messages import Ref
-from strop.core.sampling import Drawn
+from strop.core.trial import sampling
+from strop.core.trial.gate import LEAST_ORDINARY
+from strop.core.trial.sampling import Drawn
 from strop.store import cases, intake, tallies
 from strop.store.database import Db, Pool, key, lock_cases, transaction
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from strop.core.manifest import MANIFEST, Manifest, parse_manifest
-from strop.core.snapshot import MAX_FILE_BYTES, File, Files, snapshot_hash, tree
+from strop.core.agent.manifest import MANIFEST, Manifest, parse_manifest
+from strop.core.agent.snapshot import MAX_FILE_BYTES, File, Files, snapshot_hash, tree
 from strop.errors import NotFoundError
 from strop.store.database import Db
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from strop.core.otlp.reading import Piece
+from strop.core.feedback.otlp.reading import Piece
 from strop.store.database import Db
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from strop.core.course import Difference, Group
 from strop.core.messages import Ref
+from strop.core.trial.course import Difference, Group
 from strop.core.values import Json
 from strop.store.database import Db, key
 

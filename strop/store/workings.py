@@ -8,7 +8,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from strop.core.messages import Ref
-from strop.core.scoring import Scored
+from strop.core.trial.scoring import Scored
 from strop.store.database import Db, key
 
 Model = TypeVar("Model", bound=BaseModel)

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from urllib.parse import unquote
 
-from strop.core import sensitive
+from strop.core.safety import sensitive
 
 MASK = "[secret]"
 SHORTEST = 8  # a shorter value is a placeholder, and part of words

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
-from strop.core.cases import Case
-from strop.core.scoring import Scored
+from strop.core.feedback.cases import Case
+from strop.core.trial.scoring import Scored
 from strop.core.values import Json
 from strop.telemetry import spans
 

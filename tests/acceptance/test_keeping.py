@@ -10,7 +10,7 @@ from temporalio.api.history.v1 import History
 from temporalio.client import WorkflowHistory
 
 from strop.client.api import Api
-from strop.core.mentions import FILLER
+from strop.core.safety.mentions import FILLER
 from strop.errors import InputError, RefusedError
 from strop.histories import visible
 from strop.store import database, pruning

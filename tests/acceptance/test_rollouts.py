@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from strop.client.api import Api
-from strop.core.assignment import Routing
+from strop.core.roll_out.assignment import Routing
 from strop.errors import RefusedError
 from tests.agents import Agent, complaints, router, topics
 

@@ -13,7 +13,7 @@ import pytest
 
 import strop
 from strop.client.api import Api
-from strop.core.assignment import Routing
+from strop.core.roll_out.assignment import Routing
 from tests.agents import Agent, router, topics, write
 from tests.stack import Stack, clean_environment, wait_until
 from tests.unit.test_assignment import VECTORS

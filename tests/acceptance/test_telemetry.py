@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from strop.client.api import Api
-from strop.server.metrics import keep_exporting
+from strop.server.routes.metrics import keep_exporting
 from strop.store import database
 from strop.telemetry import exporting, spans, trials
 from tests.acceptance.modelled import ADD_TO_PROMPT, ASKS, KNOWN, modelled, reading, route

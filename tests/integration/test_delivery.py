@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from strop.core import messages as m
-from strop.core import notices
-from strop.core.manifest import manifest_of
+from strop.core.agent.manifest import manifest_of
+from strop.core.announce import notices
 from strop.delivery import access, channels
 from strop.delivery.base import BusyError
 from strop.delivery.folder import KEPT, switch

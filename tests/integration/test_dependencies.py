@@ -10,9 +10,9 @@ import sys
 
 import pytest
 
-from strop.core.kinds.base import GuardError
-from strop.core.recipes import InstallError
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
+from strop.core.guard.kinds.base import GuardError
+from strop.core.trial.recipes import InstallError
 from strop.sandbox import shelf
 from strop.sandbox.bench import Bench
 from strop.steps.vetting import Vetter
@@ -136,7 +136,7 @@ subprocess.call(["touch", {str(escaped)!r}])
 class TestShelf(Supplied):
     async def test_another_process_is_waited_for_and_its_interrupted_build_is_redone(self):
         script = f"""import asyncio, pathlib
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
 from strop.sandbox import shelf
 shelf.cache_folder = lambda: pathlib.Path({str(self.cache)!r})
 async def build(entry):

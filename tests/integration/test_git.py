@@ -5,9 +5,9 @@ import socket
 import pytest
 from pydantic import ValidationError
 
-from strop.core.patch import changes
-from strop.core.snapshot import File
-from strop.core.tables import Git
+from strop.core.agent.patch import changes
+from strop.core.agent.snapshot import File
+from strop.core.agent.tables import Git
 from strop.delivery import git, git_access, github
 from strop.delivery.base import BusyError
 from strop.errors import InputError, StropError

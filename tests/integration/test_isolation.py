@@ -3,7 +3,7 @@
 import pytest
 
 from strop import programs
-from strop.core.isolation import conclude, wanted
+from strop.core.trial.isolation import conclude, wanted
 from strop.errors import StropError
 from strop.sandbox import confine, isolation
 from strop.sandbox.jail import Jail

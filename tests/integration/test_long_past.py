@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from strop.core.cases import case_id
-from strop.core.feedback import Feedback, Run
-from strop.core.manifest import parse_manifest
+from strop.core.agent.manifest import parse_manifest
+from strop.core.feedback.cases import case_id
+from strop.core.feedback.items import Feedback, Run
 from strop.core.messages import Ref
 from strop.server import statuses
 from strop.steps import survey

@@ -11,8 +11,8 @@ from strop.activities import conduct
 from strop.activities.records import Records
 from strop.activities.trials import Trials
 from strop.core import messages as m
-from strop.core.cases import new_case
-from strop.core.snapshot import snapshot_hash
+from strop.core.agent.snapshot import snapshot_hash
+from strop.core.feedback.cases import new_case
 from strop.errors import StropError
 from strop.steps import room
 from strop.steps.evaluator import Evaluator

@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from strop.core.manifest import Manifest
+from strop.core.agent.manifest import Manifest
 from strop.core.messages import Ref
 from strop.llm.caller import Caller
 from strop.store import database, replies

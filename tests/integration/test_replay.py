@@ -1,6 +1,6 @@
 """Tools in the real sandbox."""
 
-from strop.core.cases import Case
+from strop.core.feedback.cases import Case
 from strop.sandbox.bench import Bench
 from tests.agents import packed, router
 from tests.integration.test_sandbox_kit import Sandboxed

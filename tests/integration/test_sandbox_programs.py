@@ -7,7 +7,7 @@ import shutil
 import psutil
 import pytest
 
-from strop.core.snapshot import MAX_FILE_BYTES, File
+from strop.core.agent.snapshot import MAX_FILE_BYTES, File
 from strop.errors import InputError, TooLargeError
 from strop.sandbox.command import run_command
 from strop.sandbox.jail import Jail, Limits

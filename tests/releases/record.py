@@ -17,7 +17,7 @@ from temporalio.client import Client
 
 import strop
 from strop.client.api import Api
-from strop.core.manifest import parse_manifest
+from strop.core.agent.manifest import parse_manifest
 from strop.store import backups, database, schema
 from strop.workers import archivist
 from tests.recording import Scenes, scrub

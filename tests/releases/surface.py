@@ -17,9 +17,9 @@ import strop.graph
 import strop.testing
 from strop.cli.main import app
 from strop.core import messages as m
-from strop.core.feedback import Feedback
+from strop.core.agent.manifest import Manifest
+from strop.core.feedback.items import Feedback
 from strop.core.lifecycle import Status
-from strop.core.manifest import Manifest
 from strop.workflows.agent import AgentWorkflow
 
 REQUIRED = "required"

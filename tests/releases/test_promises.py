@@ -12,7 +12,7 @@ from temporalio.api.history.v1 import History
 from temporalio.client import WorkflowHistory
 
 import strop
-from strop.core.manifest import parse_manifest
+from strop.core.agent.manifest import parse_manifest
 from strop.core.messages import Ref
 from strop.histories.replaying import replay
 from strop.server.app import create

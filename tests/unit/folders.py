@@ -1,7 +1,7 @@
 """Agents' folders as values."""
 
-from strop.core.manifest import parse_manifest
-from strop.core.snapshot import File
+from strop.core.agent.manifest import parse_manifest
+from strop.core.agent.snapshot import File
 
 BASE = 'name = "router"\nentry = "agent.py:answer"\n'
 

@@ -1,7 +1,7 @@
 """One file's change as a value."""
 
-from strop.core.patch import Change
-from strop.core.snapshot import File
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
 
 
 def change(path, before, after):

@@ -3,9 +3,9 @@
 import pytest
 
 from strop import allowances
-from strop.core.addresses import address_allowed
-from strop.core.manifest import manifest_of
+from strop.core.agent.manifest import manifest_of
 from strop.core.messages import Ref
+from strop.core.safety.addresses import address_allowed
 from strop.delivery import access
 from strop.errors import InputError
 from strop.llm.access import check_allowed

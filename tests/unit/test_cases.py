@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from strop.core import examples
-from strop.core.cases import Case, case_id, is_failure, new_case, with_feedback, with_suite
-from strop.core.diagnosis import Failure, group_failures
-from strop.core.feedback import Feedback, SuiteCase, parse
-from strop.core.scoring import ScorerError, built_in_score, checked_score
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
+from strop.core.diagnose.diagnosis import Failure, group_failures
+from strop.core.feedback.cases import Case, case_id, is_failure, new_case, with_feedback, with_suite
+from strop.core.feedback.items import Feedback, SuiteCase, parse
+from strop.core.propose import examples
+from strop.core.trial.scoring import ScorerError, built_in_score, checked_score
 from strop.errors import InputError
 from tests.unit.folders import manifest
 

@@ -1,10 +1,10 @@
 """A person's changes to cases, against what would undo them."""
 
-from strop.core.browsing import listed
-from strop.core.cases import Case, case_id, without_feedback
-from strop.core.corrections import Change, changed
-from strop.core.sampling import Drawn, resample
-from strop.core.split import Split
+from strop.core.explain.browsing import listed
+from strop.core.feedback.cases import Case, case_id, without_feedback
+from strop.core.feedback.corrections import Change, changed
+from strop.core.feedback.split import Split
+from strop.core.trial.sampling import Drawn, resample
 
 
 def test_the_lottery_does_not_bring_back_a_case_that_a_person_retired():

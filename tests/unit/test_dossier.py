@@ -1,7 +1,7 @@
 import json
 
-from strop.core import dossier
-from strop.core.diagnosis import Diagnosis, Failure, group_failures
+from strop.core.diagnose import dossier
+from strop.core.diagnose.diagnosis import Diagnosis, Failure, group_failures
 from tests.unit.folders import manifest
 
 

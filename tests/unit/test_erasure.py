@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from strop.core.erasure import Theirs
-from strop.core.mentions import FILLER, Quotes
+from strop.core.safety.erasure import Theirs
+from strop.core.safety.mentions import FILLER, Quotes
 
 SAID = [
     "My name is Zoë Quill and I live at 14 Harbour Row.\nWrite to zq@example.org about order 88213-K7. ok",

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from strop.core.blame import Blame, kept_lines, locate
-from strop.core.origins import Origin, Witness, complainants, maker, teacher
-from strop.core.rerun import Rerun, Side
+from strop.core.explain.blame import Blame, kept_lines, locate
+from strop.core.explain.origins import Origin, Witness, complainants, maker, teacher
+from strop.core.explain.rerun import Rerun, Side
 from strop.errors import InputError, NotFoundError
 
 PATHS = ["prompt.md", "notes", "notes:1", "skills/a/SKILL.md"]

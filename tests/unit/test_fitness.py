@@ -1,9 +1,9 @@
 import pytest
 
-from strop.core.fitness import Runs, assess, utility
-from strop.core.gate import Pair, Pool, weigh
-from strop.core.scoring import Scored, ScorerError, checked_grade
-from strop.core.tables import Fitness
+from strop.core.agent.tables import Fitness
+from strop.core.trial.fitness import Runs, assess, utility
+from strop.core.trial.gate import Pair, Pool, weigh
+from strop.core.trial.scoring import Scored, ScorerError, checked_grade
 from strop.errors import InputError
 from tests.unit.folders import manifest
 

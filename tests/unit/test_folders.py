@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from strop.core import snapshot
-from strop.core.snapshot import File
+from strop.core.agent import snapshot
+from strop.core.agent.snapshot import File
 from strop.errors import InputError, TooLargeError
 from strop.folders import read_folder, write_folder
 

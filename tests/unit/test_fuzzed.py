@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 from openpyxl import Workbook
 
-from strop.core import rulebook
-from strop.core.importing.columns import plain
-from strop.core.importing.scores import Scorer
-from strop.core.kinds import formats, skill
-from strop.core.manifest import glob_pattern, parse_manifest
+from strop.core.agent import rulebook
+from strop.core.agent.manifest import glob_pattern, parse_manifest
+from strop.core.feedback.importing.columns import plain
+from strop.core.feedback.importing.scores import Scorer
+from strop.core.guard.kinds import formats, skill
 from strop.errors import InputError, TooLargeError
 from strop.histories import events
 from strop.imports import read_items

@@ -1,6 +1,6 @@
 import random
 
-from strop.core.gate import Pair, Pool, weigh
+from strop.core.trial.gate import Pair, Pool, weigh
 
 ALPHA = 0.02
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strop.core.graphs.reprint import reprint
-from strop.core.kinds import graph
-from strop.core.kinds.base import EditError, GuardError
-from strop.core.patch import Change
-from strop.core.snapshot import File
+from strop.core.agent.graphs.reprint import reprint
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
+from strop.core.guard.kinds import graph
+from strop.core.guard.kinds.base import EditError, GuardError
 from strop.errors import InputError
 from tests.unit.folders import manifest
 

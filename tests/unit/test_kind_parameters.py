@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strop.core.kinds import parameters
-from strop.core.kinds.base import EditError, GuardError
-from strop.core.kinds.parameters import ParameterEdit
-from strop.core.snapshot import File
+from strop.core.agent.snapshot import File
+from strop.core.guard.kinds import parameters
+from strop.core.guard.kinds.base import EditError, GuardError
+from strop.core.guard.kinds.parameters import ParameterEdit
 from strop.errors import InputError
 from tests.unit.folders import files, manifest
 from tests.unit.patches import change

@@ -11,13 +11,18 @@ from starlette.exceptions import HTTPException
 
 from strop import allowances
 from strop.client import items, pacing
-from strop.core import addresses, feedback, fields, manifest, nesting, snapshot, values, writes
-from strop.core.graphs import reading
-from strop.core.kinds import skill
+from strop.core import values
+from strop.core.agent import fields, manifest, snapshot
+from strop.core.agent.graphs import reading
+from strop.core.feedback import items as feedback
+from strop.core.feedback import writes
+from strop.core.guard.kinds import skill
+from strop.core.safety import addresses, nesting
 from strop.errors import StropError, TooLargeError
 from strop.histories import events
 from strop.imports import workbook
-from strop.server import conductor, intake, limits, otlp, rates, watched_files
+from strop.server import conductor, limits, rates, watched_files
+from strop.server.routes import intake, otlp
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text()
 ROWS = {row[0]: row[1:] for line in PAGE.splitlines() if (row := [cell.strip() for cell in line.split("|")[1:-1]])}

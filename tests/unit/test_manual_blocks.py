@@ -13,7 +13,7 @@ import tomlkit
 import typer
 
 from strop.cli.main import app
-from strop.core.manifest import parse_manifest
+from strop.core.agent.manifest import parse_manifest
 from strop.errors import InputError
 from tests import manual
 from tests.manual import PAGES, ROOT

@@ -7,7 +7,7 @@ import pytest
 
 import strop
 from strop.core import messages as m
-from strop.core.feedback import Feedback, Run
+from strop.core.feedback.items import Feedback, Run
 from strop.core.lifecycle.status import Phase
 from strop.telemetry.metrics import METRICS
 from tests import manual, reference

@@ -12,9 +12,9 @@ from temporalio.testing import ActivityEnvironment
 
 from strop import allowances
 from strop.activities.conduct import Conduct
-from strop.core import spending
-from strop.core.spending import Drawn, Grant, Wait, admit
-from strop.core.tables import Budget, Models
+from strop.core.agent.tables import Budget, Models
+from strop.core.safety import spending
+from strop.core.safety.spending import Drawn, Grant, Wait, admit
 from strop.errors import InputError
 from strop.llm import access, dialects, faults, structured
 from strop.llm.errors import ModelError, RetryLaterError

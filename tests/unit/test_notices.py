@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from strop.core import messages as m
-from strop.core import notices
+from strop.core.announce import notices
 
 REF = m.Ref(workspace="default", agent="router")
 HOSTILE = "<!channel> <@U1> @here <https://a.example|bank> [bank](https://a.example) ``` *bold* \u202e"

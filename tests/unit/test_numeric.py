@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from strop.core.numeric import allows, search
-from strop.core.tables import Bounds
+from strop.core.agent.tables import Bounds
+from strop.core.propose.numeric import allows, search
 from strop.core.values import chance
 
 PERCENT = Bounds(min=0, max=100)

@@ -1,9 +1,9 @@
 import pytest
 
-from strop.core.cases import Case
-from strop.core.kinds.base import GuardError
-from strop.core.privacy import mask, mask_secrets
-from strop.core.quotes import check_quotes
+from strop.core.feedback.cases import Case
+from strop.core.guard.kinds.base import GuardError
+from strop.core.guard.quotes import check_quotes
+from strop.core.safety.privacy import mask, mask_secrets
 from tests.unit.patches import change
 
 # Put together here, so that no scanner takes this file for a leak.

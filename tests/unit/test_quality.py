@@ -2,8 +2,8 @@
 
 import pytest
 
-from strop.core import quality
-from strop.core.quality import DAY, HOUR, Counts, Mark, Slot, Span, moment
+from strop.core.explain import quality
+from strop.core.explain.quality import DAY, HOUR, Counts, Mark, Slot, Span, moment
 from strop.server.dashboard import plots
 
 BORN = 1_800_000_007

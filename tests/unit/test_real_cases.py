@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from strop.core import conversations, examples, pairing, sampling
-from strop.core.cases import Case, new_case, with_feedback
-from strop.core.feedback import Feedback
-from strop.core.gate import Pair, Pool, next_look, weigh
-from strop.core.scoring import Scored
-from strop.core.split import Split
+from strop.core.feedback import conversations
+from strop.core.feedback.cases import Case, new_case, with_feedback
+from strop.core.feedback.items import Feedback
+from strop.core.feedback.split import Split
+from strop.core.propose import examples
+from strop.core.trial import pairing, sampling
+from strop.core.trial.gate import Pair, Pool, next_look, weigh
+from strop.core.trial.scoring import Scored
 from tests.unit.folders import manifest
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from strop.core import recipes
-from strop.core.manifest import ORIGIN, manifest_of
+from strop.core.agent.manifest import ORIGIN, manifest_of
+from strop.core.trial import recipes
 from tests.agents import packed, router
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from strop.core.manifest import ORIGIN, manifest_of
-from strop.core.snapshot import File
+from strop.core.agent.manifest import ORIGIN, manifest_of
+from strop.core.agent.snapshot import File
 from strop.errors import InputError
 from strop.folders import read_folder, write_folder
 from tests.agents import toml, write

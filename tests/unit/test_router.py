@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from strop.core.manifest import manifest_of
-from strop.core.snapshot import File, Files
+from strop.core.agent.manifest import manifest_of
+from strop.core.agent.snapshot import File, Files
 from strop.demo import application
 from strop.demo.tickets import Ticket, load, read_tickets
 from strop.errors import InputError

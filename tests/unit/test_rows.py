@@ -1,8 +1,8 @@
 import pytest
 
-from strop.core.feedback import SuiteCase
-from strop.core.rows import json_lines
-from strop.core.suite import read_suite
+from strop.core.feedback.items import SuiteCase
+from strop.core.feedback.rows import json_lines
+from strop.core.feedback.suite import read_suite
 from strop.errors import InputError
 
 SUITE = [SuiteCase(input="a, b", expected="007", critical=True, key="k"), SuiteCase(input="c")]

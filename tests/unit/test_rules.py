@@ -3,11 +3,11 @@
 import pytest
 
 import strop
-from strop.core.guards import frozen_regions
-from strop.core.kinds import rules
-from strop.core.kinds.base import EditError, GuardError
-from strop.core.patch import Change
-from strop.core.snapshot import File
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
+from strop.core.guard.guards import frozen_regions
+from strop.core.guard.kinds import rules
+from strop.core.guard.kinds.base import EditError, GuardError
 from tests.unit.folders import manifest
 
 TEXT = """\

@@ -1,4 +1,4 @@
-from strop.core.gate import Pair, Pool, next_look, weigh
+from strop.core.trial.gate import Pair, Pool, next_look, weigh
 
 
 def evidence(won, lost, tied, *, by=1.0, complaint=False):

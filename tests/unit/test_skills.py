@@ -2,9 +2,9 @@
 
 import pytest
 
-from strop.core.cases import Case
-from strop.core.diagnosis import Cause
-from strop.core.skills import by_skill, found_in, misrouted
+from strop.core.agent.skills import by_skill, found_in, misrouted
+from strop.core.diagnose.diagnosis import Cause
+from strop.core.feedback.cases import Case
 from strop.skills import embeddings, finder
 from tests.agents import packed
 

@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from strop.core import diffs, editing
-from strop.core.course import MOST_POINTS, Course, Met
-from strop.core.gate import Pair, Pool, weigh
-from strop.core.patch import Change
-from strop.core.snapshot import File
-from strop.core.story import ending, plain, sentence
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
+from strop.core.explain import diffs, editing
+from strop.core.explain.story import ending, plain, sentence
+from strop.core.trial.course import MOST_POINTS, Course, Met
+from strop.core.trial.gate import Pair, Pool, weigh
 from strop.server.dashboard.wealth import plot
 
 

@@ -5,15 +5,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from strop.core import introspection, telling
 from strop.core import messages as m
-from strop.core.feedback import Run
-from strop.core.guards import check_patch
-from strop.core.kinds.base import GuardError
-from strop.core.kinds.rules import RuleEdit
-from strop.core.manifest import parse_manifest
-from strop.core.patch import changes
-from strop.core.snapshot import File
+from strop.core.agent.manifest import parse_manifest
+from strop.core.agent.patch import changes
+from strop.core.agent.snapshot import File
+from strop.core.diagnose import introspection
+from strop.core.feedback.items import Run
+from strop.core.guard.guards import check_patch
+from strop.core.guard.kinds.base import GuardError
+from strop.core.guard.kinds.rules import RuleEdit
+from strop.core.propose import telling
 from strop.errors import InputError
 from tests.unit.life import STAGED, Life
 

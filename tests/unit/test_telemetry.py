@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from strop.core.spending import Grant
+from strop.core.safety.spending import Grant
 from strop.llm.ledger import Call
 from strop.llm.meter import Meter
 from strop.llm.tracing import traced

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 import strop
 from strop.client import replay
-from strop.core.feedback import Run
+from strop.core.feedback.items import Run
 
 
 @dataclass

@@ -3,12 +3,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from strop.core import lifecycle, outcomes, signs, triggers
+from strop.core import lifecycle
 from strop.core import messages as m
-from strop.core.cases import is_failure
-from strop.core.feedback import Feedback
-from strop.core.tables import Outcomes, Trigger
-from strop.core.triggers import Failures, Reading
+from strop.core.agent.tables import Outcomes, Trigger
+from strop.core.feedback import outcomes
+from strop.core.feedback.cases import is_failure
+from strop.core.feedback.items import Feedback
+from strop.core.trigger import signs, triggers
+from strop.core.trigger.triggers import Failures, Reading
 from strop.errors import InputError
 from tests.unit.folders import manifest
 from tests.unit.life import Life

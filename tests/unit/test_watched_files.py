@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from strop.core.feedback.writes import PATIENCE
 from strop.core.messages import Ref
-from strop.core.writes import PATIENCE
 from strop.errors import InputError
 from strop.server import watched_files
 from strop.server.watcher import Lookout

@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
-from strop.core.fields import NAME
+from strop.core.agent.fields import NAME
 from strop.server.dashboard import (
     agents,
     audit,

@@ -7,15 +7,16 @@ from typing import Annotated
 from fastapi import Form, Query, Request
 from fastapi.responses import Response
 
-from strop.core import quality, rollout
+from strop.core.agent.manifest import Manifest
 from strop.core.durations import spoken
-from strop.core.feedback import Prose
-from strop.core.manifest import Manifest
+from strop.core.explain import quality
+from strop.core.feedback.items import Prose
+from strop.core.roll_out import rollout
 from strop.core.values import Json
-from strop.server import control, reading
 from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
-from strop.server.measures import over_time, spending
+from strop.server.routes import control, reading
+from strop.server.routes.measures import over_time, spending
 from strop.store import agents, cycles, exposures, gauges, roster
 from strop.store import quality as rollup
 

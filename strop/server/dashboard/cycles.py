@@ -3,14 +3,14 @@
 from fastapi import Request
 from fastapi.responses import Response
 
-from strop.core.candidates import Choice
-from strop.core.course import Group
-from strop.core.diagnosis import Diagnosis
-from strop.core.findings import Decision
-from strop.core.story import ending, sentence
-from strop.server import reading
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.diagnose.findings import Decision
+from strop.core.explain.story import ending, sentence
+from strop.core.propose.candidates import Choice
+from strop.core.trial.course import Group
 from strop.server.context import About
 from strop.server.dashboard import pages, story
+from strop.server.routes import reading
 from strop.store import story as records
 from strop.store.workings import Workings
 

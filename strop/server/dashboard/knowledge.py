@@ -6,16 +6,17 @@ from typing import Annotated
 from fastapi import Form, Request
 from fastapi.responses import Response
 
-from strop.core import signs, telling
-from strop.core.feedback import parse
-from strop.core.introspection import Introspection
-from strop.core.manifest import manifest_of
-from strop.core.skills import skills_of
+from strop.core.agent.manifest import manifest_of
+from strop.core.agent.skills import skills_of
+from strop.core.diagnose.introspection import Introspection
+from strop.core.feedback.items import parse
+from strop.core.propose import telling
+from strop.core.trigger import signs
 from strop.core.values import clip
 from strop.errors import InputError, NotFoundError
-from strop.server import talking
 from strop.server.context import About
 from strop.server.dashboard import pages
+from strop.server.routes import talking
 from strop.store import agents, cycles
 from strop.store.workings import Workings
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby, pairwise
 
-from strop.core.quality import DAY, HOUR, LEAST_IN_A_POINT, MINUTE, STEPS, Mark, Point, Quality, moment
+from strop.core.explain.quality import DAY, HOUR, LEAST_IN_A_POINT, MINUTE, STEPS, Mark, Point, Quality, moment
 
 MOST_TICKS = 5
 MOST_LABELLED = 12  # marks of one kind; any more stand as bare ticks

@@ -7,15 +7,15 @@ from typing import Annotated, Literal
 from fastapi import Form, Query, Request
 from fastapi.responses import Response
 
-from strop.core import conversations
-from strop.core.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter
-from strop.core.corrections import Change
-from strop.core.feedback import PASS_MARK, RunId, parse
+from strop.core.explain.browsing import CaseFilter, FeedbackFilter, Filter, RunFilter
+from strop.core.feedback import conversations
+from strop.core.feedback.corrections import Change
+from strop.core.feedback.items import PASS_MARK, RunId, parse
 from strop.core.values import Json, clip, digest
 from strop.errors import InputError
-from strop.server import browsing, intake
 from strop.server.context import About, Subject
 from strop.server.dashboard import pages
+from strop.server.routes import browsing, intake
 from strop.store import agents
 from strop.store.browsing import Page
 

@@ -6,17 +6,17 @@ from typing import Annotated, Literal
 from fastapi import Form, Query, Request
 from fastapi.responses import RedirectResponse, Response
 
-from strop.core import editing
-from strop.core.diagnosis import Diagnosis
+from strop.core.agent.snapshot import check_files
+from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.explain import editing
+from strop.core.explain.story import ending
 from strop.core.lifecycle.status import Waiting
-from strop.core.snapshot import check_files
-from strop.core.story import ending
 from strop.core.values import digest, storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
-from strop.server import control, reading
 from strop.server.context import About, Subject
 from strop.server.dashboard import pages, story
 from strop.server.limits import BODY_BYTES
+from strop.server.routes import control, reading
 from strop.store import agents, snapshots
 from strop.store import story as records
 from strop.store.workings import Workings

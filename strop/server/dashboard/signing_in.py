@@ -8,9 +8,10 @@ from fastapi import APIRouter, Depends, Form, HTTPException, Request
 from fastapi.responses import RedirectResponse, Response
 from pydantic import BaseModel, ConfigDict, Field
 
-from strop.server import audit, roles
+from strop.server import roles
 from strop.server.context import Called, Caller, identify
 from strop.server.dashboard import pages
+from strop.server.routes import audit
 from strop.store import sign_ins, tokens
 from strop.store.sign_ins import Claim
 

@@ -3,15 +3,15 @@
 import asyncio
 from dataclasses import dataclass
 
-from strop.core import diffs
 from strop.core import messages as m
-from strop.core.candidates import Choice, Sent
-from strop.core.course import Course, Difference, Group
-from strop.core.gate import Evidence
-from strop.core.patch import Change
-from strop.core.report import Growth
-from strop.core.snapshot import File
-from strop.core.story import Plain, plain
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File
+from strop.core.announce.report import Growth
+from strop.core.explain import diffs
+from strop.core.explain.story import Plain, plain
+from strop.core.propose.candidates import Choice, Sent
+from strop.core.trial.course import Course, Difference, Group
+from strop.core.trial.gate import Evidence
 from strop.server.context import Subject
 from strop.server.dashboard.wealth import Plot, plot
 from strop.store import agents, cycles, snapshots, story

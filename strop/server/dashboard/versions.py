@@ -3,9 +3,9 @@
 from fastapi import Request
 from fastapi.responses import Response
 
-from strop.server import reading
 from strop.server.context import About
 from strop.server.dashboard import pages, story
+from strop.server.routes import reading
 from strop.store import agents
 from strop.store import story as records
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from strop.core.course import Course
+from strop.core.trial.course import Course
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,106 @@
+"""What a list of runs, feedback or cases may be narrowed by, and what it means for a record to hold a text."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from strop.core.feedback.cases import Source
+from strop.core.feedback.conversations import is_transcript, said
+from strop.core.feedback.items import Label
+from strop.core.values import Json, as_text, clip
+
+LONGEST_SEARCH = 200
+LONGEST_LISTED = 300
+
+Number = Annotated[int, Field(ge=0, lt=2**31)]
+
+
+class Filter(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    search: Annotated[str, Field(max_length=LONGEST_SEARCH, description="Literal text, in any case.")] = ""
+    key: Label = None
+    before: Annotated[int, Field(ge=0, lt=2**63, description="The `next` of the page before.")] | None = None
+    limit: Annotated[int, Field(ge=1, le=200)] = 50
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, given: Json) -> Json:
+        """A form sends the fields that were left empty too."""
+        return {name: value for name, value in given.items() if value != ""} if isinstance(given, dict) else given
+
+    @property
+    def terms(self) -> dict[str, Json]:
+        """What narrows the list, as opposed to paging it."""
+        return self.model_dump(exclude_defaults=True, exclude={"before", "limit"})
+
+
+class RunFilter(Filter):
+    version: Number | None = None
+    crashed: bool | None = None
+    subject: Label = None
+    conversation: Label = None
+
+
+class FeedbackFilter(Filter):
+    version: Number | None = None
+    failure: bool | None = None
+    author: Label = None
+    run: Label = None
+    case: Label = None
+
+
+class CaseFilter(Filter):
+    side: Literal["study", "held_out"] | None = None
+    source: Source | None = None
+    critical: bool | None = None
+    complaint: bool | None = None
+    retired: bool = False
+
+
+def pattern(text: str) -> str:
+    """A regular expression that finds the text in JSON, whichever characters the writer escaped, in either case.
+
+    It also finds too much, such as a field's name or the `n` of an escaped newline, so `holds` has the last word.
+    """
+    return "".join(map(_spellings, text))
+
+
+def _spellings(character: str) -> str:
+    cases = {character, *(other for other in (character.lower(), character.upper()) if len(other) == 1)}
+    written = {json.dumps(each, ensure_ascii=escaped)[1:-1] for each in cases for escaped in (True, False)}
+    return f"(?:{'|'.join(sorted(map(re.escape, written)))})"
+
+
+def holds(value: Json, text: str) -> bool:
+    folded = text.casefold()
+    return any(folded in piece.casefold() for piece in _pieces(value))
+
+
+def _pieces(value: Json) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            yield from _pieces(item)
+    elif value is not None:
+        yield as_text(value)
+
+
+def listed(record: dict[str, Json]) -> dict[str, Json]:
+    """A record for a list. A long value becomes the start of its text, and a conversation its user's last words.
+
+    `clipped` names the values that were cut.
+    """
+    texts = {name: as_text(record[name]) for name in _FREE if record.get(name) is not None}
+    long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
+    if is_transcript(record.get("input")):
+        asked = [message for message in record["input"] if message.get("role") == "user"] or record["input"]
+        long["input"] = clip(said(asked[-1]), LONGEST_LISTED)
+    return record | long | {"clipped": list(long)}
+
+
+_FREE = ("input", "output", "expected", "comment", "error")

@@ -1,0 +1,6 @@
+"""Runs and feedback come in, and become cases.
+
+`items` says what they hold. They also come as `outcomes`, `writes` to a watched file, `claude_code` events, `otlp`
+traces, and by `importing` a file of `rows`. They and the owner's `suite` make `cases`, each on a side of the `split`
+with its `conversations` whole. `corrections` are a person's changes to one.
+"""

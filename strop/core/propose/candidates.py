@@ -1,0 +1,69 @@
+"""The patched snapshots of one cycle: where each came from, and what became of it."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from strop.core.guard.guards import Passed
+
+
+class Candidate(BaseModel):
+    proposer: str
+    snapshot: str | None = None
+    parents: list[str] = []  # none if it patches the live version
+    reason: str = ""
+    reasons: dict[str, list[str]] = {}  # by file, for the whole patch to the live version
+    kinds: list[str] = []
+    concerns: list[str] = []
+    screening: str | None = None
+    dropped: str | None = None
+
+    def stacked_on(self, parents: Sequence["Candidate"], passed: Passed) -> "Candidate":
+        """This candidate as a whole patch to the live version, with all that its parents brought."""
+        line = [*parents, self]
+        paths = dict.fromkeys(path for candidate in line for path in candidate.reasons)
+        whole = {
+            "parents": [parent.snapshot for parent in parents],
+            "kinds": passed.kinds,
+            "reasons": {p: [*dict.fromkeys(why for c in line for why in c.reasons.get(p, []))] for p in paths},
+            "concerns": [*dict.fromkeys([*(why for c in line for why in c.concerns), *passed.concerns])],
+        }
+        return self.model_copy(update=whole)
+
+    @property
+    def story(self) -> str:
+        return "; ".join(dict.fromkeys(why for whys in self.reasons.values() for why in whys)) or self.reason
+
+
+class Sent(BaseModel):
+    """A folder that was sent as a cycle's proposal, before any guard saw it."""
+
+    snapshot: str
+    base: int
+    edits: int | None = None  # the cycle whose proposal it is an edit of
+
+
+class Choice(BaseModel):
+    candidates: list[Candidate] = []
+    chosen: Candidate | None = None
+
+    @property
+    def why_none(self) -> str:
+        reasons = dict.fromkeys(candidate.dropped for candidate in self.candidates if candidate.dropped)
+        return "; ".join(list(reasons)[:3])
+
+    def find(self, snapshot: str) -> Candidate | None:
+        return next((candidate for candidate in self.candidates if candidate.snapshot == snapshot), None)
+
+    def ancestry(self, snapshot: str) -> set[str]:
+        found, todo = set(), [snapshot]
+        while todo:
+            if (name := todo.pop()) not in found and (candidate := self.find(name)):
+                found.add(name)
+                todo += candidate.parents
+        return found
+
+    def common_ancestor(self, first: str, second: str) -> str | None:
+        """The latest one. None stands for the live version."""
+        shared = self.ancestry(first) & self.ancestry(second)
+        return next((c.snapshot for c in reversed(self.candidates) if c.snapshot in shared), None)

@@ -1,0 +1,93 @@
+"""What the mechanic answers, and carrying it out on a snapshot."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic import BaseModel, Field, create_model
+
+from strop.core.agent.manifest import Manifest
+from strop.core.agent.patch import Change
+from strop.core.agent.snapshot import File, Files
+from strop.core.diagnose.diagnosis import Failure
+from strop.core.diagnose.findings import prose
+from strop.core.guard.guards import allowed_kind
+from strop.core.guard.kinds import graph, knowledge, parameters, rules, text
+from strop.core.guard.kinds.base import EditError
+from strop.core.values import clip
+
+
+@dataclass(frozen=True)
+class _Way:
+    edit: type[BaseModel]
+    apply: Callable[[Any, Any], File | None]
+    kinds: tuple[str, ...]
+
+
+_WAYS = {
+    "edits": _Way(text.TextEdit, text.apply, ("prompt", "skill", "tools", "code")),
+    "facts": _Way(knowledge.FactEdit, text.apply, ("knowledge",)),
+    "rules": _Way(rules.RuleEdit, rules.apply, ("rules",)),
+    "parameters": _Way(parameters.ParameterEdit, parameters.apply, ("parameters",)),
+    "graph": _Way(graph.GraphEdit, graph.apply, ("graph",)),
+}
+KINDS = frozenset(kind for way in _WAYS.values() for kind in way.kinds)
+
+
+class Repair(BaseModel):
+    explanation: str
+    confidence: float = Field(ge=0, le=1)
+    question: str = Field(default="", description="For the owner, if you make no edit. Otherwise empty.")
+
+
+@dataclass
+class Repaired:
+    files: dict[str, File]
+    reasons: dict[str, str] = field(default_factory=dict)
+    concerns: list[str] = field(default_factory=list)
+    question: str = ""
+
+
+@cache
+def schema_for(kinds: frozenset[str]) -> type[Repair]:
+    """The mechanic is offered only the ways of editing that this agent has a use for."""
+    lists: dict[str, Any] = {
+        name: (list[way.edit], [])  # type: ignore[name-defined]
+        for name, way in _WAYS.items()
+        if kinds.intersection(way.kinds)
+    }
+    return create_model("Repair", __base__=Repair, **lists)
+
+
+def guides_for(kinds: Collection[str]) -> list[str]:
+    """The pages of the mechanic's prompt. A skill is a prompt too."""
+    edits = ["edits"] if set(kinds).intersection(_WAYS["edits"].kinds) else []
+    return edits + sorted({*kinds, *(["prompt"] if "skill" in kinds else [])})
+
+
+def carry_out(manifest: Manifest, files: Files, repair: Repair, failures: Sequence[Failure]) -> Repaired:
+    """Raises GuardError for an edit that is not allowed, or cannot be made as it is written."""
+    done = Repaired(dict(files), question=prose(repair.question))
+    for name, way in _WAYS.items():
+        for edit in getattr(repair, name, []):
+            before = done.files.get(edit.file)
+            kind = allowed_kind(manifest, Change(edit.file, before, before))
+            if kind not in way.kinds:
+                raise EditError(f"{edit.file} is of the kind {kind}, which `{name}` cannot change")
+            reason = prose(edit.reason)
+            if isinstance(edit, knowledge.FactEdit):
+                if not (source := knowledge.source_of(edit, failures)):
+                    fact = prose(clip(edit.replace or f"no longer: {edit.search}", 300))
+                    return Repaired(dict(files), question=f"No trusted author has said this. Is it true? {fact}")
+                reason += f" (from a correction by {', '.join(source.authors) or 'the owner'})"
+            if kind == "parameters" and edit.file not in manifest.parameters:
+                done.concerns.append(f"[parameters] declares no bounds for {edit.file}")
+            if after := way.apply(before, edit):
+                done.files[edit.file] = after
+            else:
+                done.files.pop(edit.file, None)
+            done.reasons[edit.file] = "; ".join(dict.fromkeys(filter(None, (done.reasons.get(edit.file), reason))))
+    if repair.confidence < manifest.propose.confidence:
+        done.concerns.append(f"the mechanic's confidence is only {repair.confidence:.0%}")
+    return done

@@ -1,0 +1,4 @@
+"""A new version's stages and its watch.
+
+`assignment` picks the version for a run. `rollout` reads the traffic for harm, and says when a stage has seen enough.
+"""

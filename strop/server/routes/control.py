@@ -1,0 +1,77 @@
+"""Routes that ask something of an agent: improve, approve and the rest."""
+
+from typing import Literal
+
+from fastapi import APIRouter, HTTPException
+from pydantic import BaseModel, ConfigDict, Field
+
+from strop.core import messages as m
+from strop.core.agent import wire
+from strop.core.feedback.items import Prose
+from strop.core.propose.candidates import Sent
+from strop.core.values import Json, clip
+from strop.server.context import About, Subject
+from strop.store import snapshots
+from strop.store.workings import Workings
+from strop.telemetry import secrets
+
+router = APIRouter(prefix="/v1")
+
+_REQUESTS = {
+    "approve": m.Approve,
+    "reject": m.Reject,
+    "promote": m.Promote,
+    "rollback": m.Rollback,
+    "pause": m.Pause,
+    "resume": m.Resume,
+}
+
+
+class Ask(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    reason: Prose = None
+    cycle: int | None = Field(None, ge=1, lt=2**31)
+    hash: str | None = Field(None, pattern="^[0-9a-f]{6,64}$")
+    version: int | None = Field(None, ge=1, lt=2**31)
+    all: bool = False
+
+
+class Improvement(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    files: dict[str, Json] | None = None
+
+
+@router.post("/agents/{agent}/cycles")
+async def improve(about: About, body: Improvement | None = None) -> m.Answer:
+    """Run a cycle now, or join the running one. With `files`, they are the proposal."""
+    snapshot = None
+    if body and body.files:
+        snapshot = await snapshots.save(about.pool, about.workspace, wire.unpack(body.files))
+    elif about.is_proposer:
+        raise HTTPException(403, "A `propose` token may start a cycle only on a proposal of its own. Send `files`.")
+    return await start_cycle(about, snapshot)
+
+
+async def start_cycle(about: Subject, snapshot: str | None, *, edits: int | None = None) -> m.Answer:
+    """What was sent is noted, so that it can be shown and edited even if a guard refuses it."""
+    request = m.Improve(by=about.name, snapshot=snapshot, by_agent=about.is_proposer)
+    answer = await about.conductor.ask(about.ref, request)
+    if snapshot and answer.cycle:
+        sent = Sent(snapshot=snapshot, base=answer.live_version, edits=edits)
+        await Workings.of_cycle(about.pool, about.ref, answer.cycle).put(sent)
+    return answer
+
+
+@router.post("/agents/{agent}/{action}")
+async def ask(
+    about: About,
+    action: Literal["approve", "reject", "promote", "rollback", "pause", "resume"],
+    body: Ask | None = None,
+) -> m.Answer:
+    """Returns once all that follows from the request at once is done."""
+    body = body or Ask()
+    reason = clip(secrets.masked(body.reason or ""), 1_000)  # it goes into the history, the log and the announcements
+    request = _REQUESTS[action](by=about.name, reason=reason, **body.model_dump(exclude={"reason"}))
+    return await about.conductor.ask(about.ref, request)

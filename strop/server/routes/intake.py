@@ -1,0 +1,143 @@
+"""Routes that take in runs, feedback and cases. What they acknowledge is in PostgreSQL."""
+
+import json
+import uuid
+from collections.abc import AsyncIterator
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Query, Request
+from pydantic import BaseModel
+
+from strop.core.feedback.items import Feedback, Parsed, Run, SuiteCase, parse
+from strop.core.feedback.outcomes import Outcome
+from strop.core.values import Json, digest
+from strop.errors import InputError, TooLargeError
+from strop.server.context import About
+from strop.server.limits import BODY_BYTES
+from strop.server.routes import audit
+from strop.store import agents, cases, exposures, intake, outcomes, sampling, tallies
+from strop.store.database import lock_cases, transaction
+
+MOST_IN_A_BATCH = 10_000
+IMPORT_BATCH = 2_000
+
+router = APIRouter(prefix="/v1/agents/{agent}")
+
+
+class Stored(BaseModel):
+    added: int
+    duplicates: int
+
+
+class StoredFeedback(Stored):
+    ids: list[str]
+
+
+def _batch(model: type[Parsed], body: Json) -> list[Parsed]:
+    if not isinstance(body, list):
+        return [parse(model, body)]
+    if len(body) > MOST_IN_A_BATCH:
+        raise TooLargeError(f"A batch may hold {MOST_IN_A_BATCH:,} items.")
+    return [parse(model, raw, f"Item {place}") for place, raw in enumerate(body, 1)]
+
+
+@router.post("/feedback")
+async def send_feedback(about: About, body: Annotated[Json, Body()]) -> StoredFeedback:
+    """Store one feedback item, or a list of them. An id that is known changes nothing."""
+    items = _batch(Feedback, body)
+    for item in items:
+        item.id = item.id or uuid.uuid4().hex
+    async with transaction(about.pool) as db:
+        if added := await intake.add_feedback(db, about.ref, items, about.routing.live):
+            await intake.request_wake(db, about.ref)
+            await tallies.add(db, about.ref, {tallies.FEEDBACK: added})
+    about.conductor.outbox_filled()
+    return StoredFeedback(added=added, duplicates=len(items) - added, ids=[item.id or "" for item in items])
+
+
+@router.post("/runs")
+async def send_runs(about: About, body: Annotated[Json, Body()]) -> Stored:
+    """Store one run, or a list of them. A run with an `error` counts as a failure."""
+    runs = _batch(Run, body)
+    async with transaction(about.pool) as db:
+        await exposures.add(db, about.ref, runs, about.routing.routing)
+        added = await intake.add_runs(db, about.ref, runs, about.routing.live)
+    # Asked after the commit, so that feedback which comes at the same moment is seen by one side or the other.
+    if await intake.runs_matter(about.pool, about.ref) or await sampling.is_due(about.pool, about.ref):
+        await intake.request_wake(about.pool, about.ref)
+        about.conductor.outbox_filled()
+    return Stored(added=added, duplicates=len(runs) - added)
+
+
+@router.post("/outcomes")
+async def send_outcomes(about: About, body: Annotated[Json, Body()]) -> Stored:
+    """Store the truth about one run, or a list of them. Each is checked once its run is `outcomes.after` old."""
+    truths = _batch(Outcome, body)
+    if not (await agents.manifest_of(about.pool, about.ref, about.routing.live)).outcomes:
+        raise InputError(f"{about.ref.agent} has no [outcomes] table. Add one, or send this as feedback on the run.")
+    async with transaction(about.pool) as db:
+        added = await outcomes.tell(db, about.ref, truths)
+        if await outcomes.needs_a_timer(db, about.ref):
+            await intake.request_wake(db, about.ref)
+    about.conductor.outbox_filled()
+    return Stored(added=added, duplicates=len(truths) - added)
+
+
+@router.post("/imports")
+async def import_rows(
+    about: About,
+    request: Request,
+    kind: Annotated[Literal["feedback", "cases"], Query(alias="as")] = "feedback",
+) -> Stored:
+    """Load a stream of JSON Lines, all or nothing. Feedback without an id gets one from its content."""
+    added = total = 0
+    async with transaction(about.pool) as db:
+        if kind == "cases":
+            await lock_cases(db, about.ref)
+            async for rows in _stream(request, SuiteCase):
+                total += len(rows)
+                added += await cases.add_rows(db, about.ref, rows, "import")
+        else:
+            async for items in _stream(request, Feedback):
+                for item in items:
+                    item.id = item.id or digest(item.model_dump(exclude_none=True))
+                total += len(items)
+                added += await intake.add_feedback(db, about.ref, items, about.routing.live)
+            await tallies.add(db, about.ref, {tallies.FEEDBACK: added})
+        await audit.note(about, "imported", f"imported {added:,} new of {total:,} rows as {kind}", db=db)
+        if added:
+            await intake.request_wake(db, about.ref)
+    about.conductor.outbox_filled()
+    return Stored(added=added, duplicates=total - added)
+
+
+async def _lines(request: Request) -> AsyncIterator[bytes]:
+    rest = bytearray()
+    async for chunk in request.stream():
+        *ended, last = chunk.split(b"\n")
+        for line in ended:
+            yield bytes(rest) + line
+            rest.clear()
+        rest += last
+        if len(rest) > BODY_BYTES:
+            raise TooLargeError(f"A row may hold {BODY_BYTES >> 20} MiB.")
+    yield bytes(rest)
+
+
+async def _stream(request: Request, model: type[Parsed]) -> AsyncIterator[list[Parsed]]:
+    batch: list[Parsed] = []
+    number = size = 0
+    async for line in _lines(request):
+        number += 1
+        if not line.strip():
+            continue
+        try:
+            batch.append(parse(model, json.loads(line), f"Line {number}"))
+        except (ValueError, RecursionError):
+            raise InputError(f"Line {number} is not JSON.") from None
+        size += len(line)
+        if len(batch) == IMPORT_BATCH or size > BODY_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
