@@ -37,9 +37,10 @@ class Doors:
             else:
                 if response.is_success:
                     return response.json()
-                if response.status_code == 409 and may_refuse:
+                later = response.status_code == 429 or "Try again later" in response.text
+                if response.status_code == 409 and may_refuse and not later:
                     return None
-                if response.status_code < 500 and response.status_code != 429:
+                if response.status_code < 500 and not later:
                     raise RuntimeError(f"{path} was refused with {response.status_code}: {response.text}")
                 self.refusals[response.status_code, response.json()["error"][:100]] += 1
             await asyncio.sleep(PAUSE)

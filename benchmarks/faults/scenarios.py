@@ -18,6 +18,7 @@ from strop.workflows.calls import SILENCE
 from tests.model_server import ModelServer
 
 WORK_BETWEEN_ROUNDS = 10  # activities
+ROUNDS_TO_A_PUBLISH = 10  # or kills that come thick enough would leave nothing to check
 TERMINATIONS = 3  # at each kind of moment
 FLOOD = 300
 FREEZES = 4
@@ -27,11 +28,16 @@ FULL_FOR = 40  # seconds; longer than an activity's attempts at an error that it
 async def kills(run):
     """Rounds of kills. Those of one round overlap, so some land on a process that is recovering from another."""
     dice, cluster, between = random.Random(run.options.seed), run.cluster, []
+    [(since,)] = await run.sql("select now()::text")
     while (left := run.options.kills - cluster.kills.total()) > 0:
         before = run.diary.total(DONE)
         await run.within(run.options.patience, "work after a kill", _recovery(run))
         if run.findings:
             return
+        if len(between) % ROUNDS_TO_A_PUBLISH == ROUNDS_TO_A_PUBLISH - 1:
+            due = f"versions where cycle > 0 and created_at > '{since}'"
+            await run.within(run.options.patience, "a publish between kills", _an_agent(run, due))
+            [(since,)] = await run.sql("select now()::text")
         await asyncio.sleep(dice.uniform(0, 1))
         between.append(run.diary.total(DONE) - before)
         # The least killed go first, so that even a short run reaches them all.
