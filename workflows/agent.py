@@ -160,9 +160,9 @@ class AgentWorkflow:
 
     async def _store_signals(self) -> int:
         """Those that are here now. Their senders were told that they are safe, so they are never given up."""
-        count = len(self._inbox.signals)
+        count = len(self._inbox.signals) if self._state.lineage else 0  # they wait for the first version
         last = self._inbox.stored + count
-        while self._left or (self._state.lineage and self._inbox.stored < last and not self._time_to_continue()):
+        while self._left or (self._inbox.stored < last and not self._time_to_continue()):
             try:
                 await self._apply(await (self._collect(self._left) if self._left else self._deliver()))
                 self._woken = True
