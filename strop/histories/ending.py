@@ -9,7 +9,7 @@ from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
 
-from strop.core.explain.histories import Entry
+from strop.core.explain.histories import Entry, owner_of
 from strop.core.messages import Ref
 from strop.histories import visible
 
@@ -26,8 +26,9 @@ def unless_gone() -> Iterator[None]:
 
 
 async def children(client: Client, ref: Ref) -> list[Entry]:
-    """Those that are running."""
-    return await visible.listed(client, f"WorkflowId STARTS_WITH '{ref.workflow_id}/' AND ExecutionStatus = 'Running'")
+    """Those that are running. Some of Temporal's stores match a prefix in any case, and `Acme` is not `acme`."""
+    found = await visible.listed(client, f"WorkflowId STARTS_WITH '{ref.workflow_id}/' AND ExecutionStatus = 'Running'")
+    return [entry for entry in found if owner_of(entry.workflow_id) == ref]
 
 
 async def renew(client: Client, entry: Entry) -> None:

@@ -36,7 +36,8 @@ async def salvage(pool: Pool, client: Client, ref: m.Ref, run: str, history: His
     """Store what a run may not have stored when it was ended from outside. Its senders were told that it is safe."""
     completed = {event.activity_task_completed_event_attributes.scheduled_event_id for event in history.events}
     done = [event.activity_task_scheduled_event_attributes for event in history.events if event.event_id in completed]
-    if not done and (left := _left_to(history)):  # a run collects before it does anything else
+    collected = any(activity.activity_type.name == "collect_signals" for activity in done)
+    if not collected and (left := _left_to(history)):
         await collect(pool, client, left)
     stored = sum(
         activity.input.payloads[1].data.count(m.SEPARATOR) + 1
