@@ -51,9 +51,10 @@ async def cases_of_run(db: Db, ref: Ref, manifest: Manifest, run: Json) -> list[
 
 
 async def find(db: Db, ref: Ref, subject: str) -> Theirs:
-    runs, beside = await _runs(db, ref, subject)
+    homonym = await _own_conversation(db, ref, subject)
+    runs, beside = await _runs(db, ref, subject, homonym)
     talks = {run["conversation"] for run in runs.values()} - {run["conversation"] for run in beside.values()}
-    theirs = Theirs(subject, Quotes(subject), set(runs), conversations=(talks - {None}) | {subject})
+    theirs = Theirs(subject, Quotes(subject), set(runs), conversations=(talks - {None}) | homonym)
     feedback = await _feedback(db, ref, theirs)
     query = f"select case_id from case_subjects where {_MINE} and subject = $3"
     drawn = {row[0] for row in await db.fetch(query, *key(ref), filed_under(subject))}
@@ -83,11 +84,17 @@ def _said(bodies: Sequence[Json], *more: str) -> list[str]:
     return list(texts_in([body.get(name) for body in bodies for name in (*SENT, *more)]))
 
 
-async def _runs(db: Db, ref: Ref, subject: str) -> tuple[dict[str, Json], dict[str, Json]]:
+async def _own_conversation(db: Db, ref: Ref, subject: str) -> set[str]:
+    """The conversation of that name, unless someone else had it: customer 42 is not conversation 42."""
+    turns = await _rows(db, ref, "runs", "conversation = $3", subject)
+    return {subject} if all(run["body"].get("subject", subject) == subject for run in turns.values()) else set()
+
+
+async def _runs(db: Db, ref: Ref, subject: str, homonym: set[str]) -> tuple[dict[str, Json], dict[str, Json]]:
     """Theirs, with the nameless turns of their conversations; and other subjects' turns in those."""
     named = await _naming(db, ref, "runs", [subject])
-    runs = {name: run for name, run in named.items() if subject in (run["body"].get("subject"), run["conversation"])}
-    if not (talks := {run["conversation"] for run in runs.values() if run["conversation"]}):
+    runs = {name: run for name, run in named.items() if run["body"].get("subject") == subject}
+    if not (talks := homonym | {run["conversation"] for run in runs.values() if run["conversation"]}):
         return runs, {}
     turns = await _rows(db, ref, "runs", "conversation = any($3)", talks)
     runs |= {name: run for name, run in turns.items() if "subject" not in run["body"]}
@@ -95,7 +102,7 @@ async def _runs(db: Db, ref: Ref, subject: str) -> tuple[dict[str, Json], dict[s
 
 
 async def _feedback(db: Db, ref: Ref, theirs: Theirs) -> dict[str, Json]:
-    named = await _naming(db, ref, "feedback", theirs.conversations)
+    named = await _naming(db, ref, "feedback", theirs.conversations | {theirs.subject})
     new = {name: item for name, item in named.items() if theirs.owns(item["body"])}
     new |= await _rows(db, ref, "feedback", "run = any($3)", theirs.runs) if theirs.runs else {}
     found: dict[str, Json] = {}

@@ -167,6 +167,14 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     assert agent.improve(topics("refund", "fraud"))["state"] != "failed"
 
 
+def test_a_conversation_that_someone_else_had_is_not_the_subject_of_that_name(own, workspace):
+    agent = Agent.register(own, router(), workspace)
+    turns = [("42", "7"), (None, "7"), ("sam", "42"), (None, "42"), (None, "43")]
+    agent.send_runs([{"id": n, "subject": who, "conversation": talk} for n, (who, talk) in enumerate(turns)])
+    assert [own.forget(name)["runs"] for name in ("42", "43")] == [2, 1]
+    assert {run["conversation"] for run in own.runs(agent.name)["items"]} == {"42"}
+
+
 async def test_a_sweep_deletes_what_has_expired_and_nothing_needs(stack, own, workspace, temporal, pool):
     agent = Agent.register(own, router(outcomes={"after": "1h"}), workspace)
     unchecked = [{"id": name, "input": f"refund {name}", "subject": name} for name in ("unrated", "rated", "lately")]
