@@ -10,6 +10,7 @@ import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
+from itertools import cycle
 
 from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
@@ -27,6 +28,7 @@ from strop.workers.temporal import EMBEDDED
 PERIOD = 20
 LAST_SWEEP = 1.5  # seconds; the supervisor does not wait long for a worker that is stopping
 FIRST_OVERLAP = timedelta(days=1)
+SHORT_OVERLAP = timedelta(seconds=10)
 RETENTION = timedelta(days=30)
 
 log = logging.getLogger("strop")
@@ -48,9 +50,10 @@ async def archiving(client: Client, pool: Pool) -> AsyncIterator[None]:
 async def _keep_sweeping(client: Client, pool: Pool) -> None:
     while not await _tried(client, pool, FIRST_OVERLAP, lengthen=bool(os.environ.get(EMBEDDED))):
         await asyncio.sleep(PERIOD)
-    while True:
+    # The list seldom lags by more than a moment, so most sweeps need not read it far back.
+    for overlap in cycle([*[SHORT_OVERLAP] * 14, visible.OVERLAP]):
         await asyncio.sleep(PERIOD)
-        await _tried(client, pool, visible.OVERLAP)
+        await _tried(client, pool, overlap)
 
 
 async def _tried(client: Client, pool: Pool, overlap: timedelta, *, lengthen: bool = False) -> bool:

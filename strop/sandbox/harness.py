@@ -182,8 +182,11 @@ def main(entry: str, spread: bool, live: bool) -> None:
     def send(line: bytes) -> None:
         if os.getpid() != pid:  # The agent forked, and its child has returned here too.
             os._exit(0)
-        replies.write(line)
-        replies.flush()
+        try:
+            replies.write(line)
+            replies.flush()
+        except BrokenPipeError:  # The caller has gone, and may have left its terminal to this process.
+            os._exit(0)
 
     send(b"\0")  # Marks the end of anything that the interpreter printed as it started.
     if not live:
