@@ -12,6 +12,7 @@ from strop import connections
 from strop.server.app import create
 from strop.server.conductor import Conductor
 from strop.server.context import Services
+from strop.server.dashboard import pages
 from strop.server.observing import Observed
 from strop.server.routes import metrics
 from strop.telemetry import secrets
@@ -70,9 +71,10 @@ async def serve(
     watching = asyncio.create_task(services.watcher.keep_watching(pool, conductor))
     listening = asyncio.create_task(services.changes.keep_listening(url, services.watcher.watches_changed))
     exporting = asyncio.create_task(metrics.keep_exporting(pool, client))
+    compiling = asyncio.create_task(pages.compile_templates())
     try:
         await server.serve([listener])
     finally:
-        await connections.cancel([waking, watching, listening, exporting])
+        await connections.cancel([waking, watching, listening, exporting, compiling])
         await conductor.wake_last()
         pool.terminate()

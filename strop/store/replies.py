@@ -7,6 +7,13 @@ from pydantic import BaseModel
 from strop.core.messages import Ref
 from strop.core.safety.spending import Drawn
 from strop.store.database import Db, key
+from strop.store.lookups import rows_with
+
+_OF_ACCOUNT = rows_with("model_calls", "account", "$3")
+_OF_TODAY = """(
+    select * from model_calls where workspace = $1 and agent = $2 and at > now() - interval '24 hours'
+    order by at offset 0
+)"""
 
 
 class Spent(BaseModel):
@@ -24,16 +31,14 @@ class Reply:
 
 async def spent(db: Db, ref: Ref, account: str | None = None) -> Spent:
     """What one account has used, or with none, the whole agent in the last 24 hours."""
-    scope = "at > now() - interval '24 hours' and $3::text is null" if account is None else "account = $3"
     [row] = await db.fetch(
         f"""
         select count(*) as calls, coalesce(sum(tokens), 0)::bigint as tokens,
             case when count(*) = count(cost) then coalesce(sum(cost), 0) end as cost
-        from model_calls
-        where workspace = $1 and agent = $2 and {scope} and (held_until is null or held_until < now())
+        from {_OF_TODAY if account is None else _OF_ACCOUNT} calls where held_until is null or held_until < now()
         """,
         *key(ref),
-        account,
+        *([] if account is None else [account]),
     )
     return Spent(**dict(row))
 
@@ -46,14 +51,15 @@ async def lock_budgets(db: Db, ref: Ref) -> None:
 async def drawn(db: Db, ref: Ref, account: str) -> tuple[Drawn, Drawn]:
     """What counts against the account's budget, and against the day's."""
     [row] = await db.fetch(
-        """
+        f"""
         select sum(tokens) filter (where ours and not open), sum(tokens + held) filter (where ours and open),
             sum(tokens) filter (where today and not open), sum(tokens + held) filter (where open)
         from (
             select tokens, held, account = $3 as ours, at > now() - interval '24 hours' as today,
                 coalesce(held_until > now(), false) as open
-            from model_calls
-            where workspace = $1 and agent = $2 and (account = $3 or at > now() - interval '24 hours')
+            from (
+                select * from {_OF_ACCOUNT} ours union all select * from {_OF_TODAY} today where account <> $3
+            ) either
         ) as calls
         """,
         *key(ref),

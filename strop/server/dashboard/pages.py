@@ -1,5 +1,6 @@
 """What every page shares: its cookies, the templates, and the way back after an action."""
 
+import asyncio
 import os
 from datetime import UTC, datetime
 from urllib.parse import quote, unquote, urlencode, urlsplit
@@ -92,6 +93,14 @@ def done(request: Request, address: str, message: str = "") -> Response:
         said = quote(clip(message, 300), errors="replace")
         response.set_cookie(cookie_name(request, "said"), said, max_age=60, httponly=True, samesite="strict")
     return response
+
+
+async def compile_templates() -> None:
+    """Once the start is over, and one at a time. Or each page's first visitor would wait for its own."""
+    await asyncio.sleep(5)
+    for name in templates.list_templates():
+        templates.get_template(name)
+        await asyncio.sleep(0.1)
 
 
 def ago(time: datetime) -> str:
