@@ -21,8 +21,8 @@ from benchmarks.service import PROCESSES, cpu_seconds, running
 from strop.core import lifecycle
 from strop.core.agent.snapshot import snapshot_hash, tree
 from strop.core.messages import TASK_QUEUE, Ref
-from strop.server.conductor import AGENT_WORKFLOW
 from strop.steps.survey import survey
+from strop.steps.waking import AGENT_WORKFLOW
 from strop.store import agents, database
 from strop.workers import embedded, processes
 from strop.workflows.agent import Carried

@@ -48,24 +48,25 @@ def serve_empty(address):
 
 
 async def send(handle, count, tag, size=40):
-    """Return the signals a second, and how often a sender was refused. Each tries again until it is acknowledged."""
-    numbers, refusals = iter(range(count)), 0
+    """Return the signals a second, and the longest that one took. Each is sent again until it is acknowledged."""
+    numbers, longest = iter(range(count)), 0.0
 
     async def sender():
-        nonlocal refusals
+        nonlocal longest
         for number in numbers:
             item = {"id": f"{tag} {number}", "input": f"billing {number % 500}", "score": 1, "comment": "x" * size}
+            began = time.perf_counter()
             while True:
                 try:
                     await handle.signal("feedback", item)
                     break
                 except RPCError:
-                    refusals += 1
                     await asyncio.sleep(0.2)
+            longest = max(longest, time.perf_counter() - began)
 
     start = time.perf_counter()
     await asyncio.gather(*(sender() for _ in range(SENDERS)))
-    return count / (time.perf_counter() - start), refusals
+    return count / (time.perf_counter() - start), longest
 
 
 async def compare(client, agent, count, rounds):
@@ -85,7 +86,7 @@ async def compare(client, agent, count, rounds):
 
 
 async def flood(client, agent, database, count, size):
-    rate, refusals = await send(client.get_workflow_handle(agent.workflow_id), count, "flood", size)
+    rate, longest = await send(client.get_workflow_handle(agent.workflow_id), count, "flood", size)
     deadline = time.monotonic() + 120
     while (counted := (await asyncio.to_thread(agent.rest))["feedback_total"]) < count and time.monotonic() < deadline:
         await asyncio.sleep(1)  # a run that Temporal ended gives up its signals at the next sweep
@@ -94,7 +95,7 @@ async def flood(client, agent, database, count, size):
     runs = [run.status.name async for run in client.list_workflows(f"WorkflowId = '{agent.workflow_id}'")]
     print(
         f"A flood of {count:,} signals of {size:,} bytes, at {rate:.0f} a second: {lost} lost, {counted:,} counted, "
-        f"{refusals} refusals, {len(runs)} runs, {runs.count('TERMINATED')} of them terminated.",
+        f"{len(runs)} runs, {runs.count('TERMINATED')} of them terminated. A sender waited {longest:.1f} s at most.",
         flush=True,
     )
     return (lost, counted) == (0, count) and len(runs) > 1

@@ -20,12 +20,14 @@ from strop.core.explain.histories import owner_of
 from strop.core.messages import Ref
 from strop.errors import NotFoundError
 from strop.histories import visible
-from strop.steps import signals
-from strop.store import agents, histories, intake
+from strop.steps import signals, waking
+from strop.store import agents, histories
 from strop.store.database import Pool, transaction
+from strop.workers.floods import Floods
 from strop.workers.temporal import EMBEDDED
 
 PERIOD = 20
+FLOOD_PERIOD = 1
 LAST_SWEEP = 1.5  # seconds; the supervisor does not wait long for a worker that is stopping
 FIRST_OVERLAP = timedelta(days=1)
 SHORT_OVERLAP = timedelta(seconds=10)
@@ -35,8 +37,8 @@ log = logging.getLogger("strop")
 
 
 @asynccontextmanager
-async def archiving(client: Client, pool: Pool) -> AsyncIterator[None]:
-    sweeping = asyncio.create_task(_keep_sweeping(client, pool))
+async def archiving(client: Client, pool: Pool, floods: Floods) -> AsyncIterator[None]:
+    sweeping = asyncio.create_task(_keep_sweeping(client, pool, floods))
     try:
         yield
     finally:
@@ -47,12 +49,14 @@ async def archiving(client: Client, pool: Pool) -> AsyncIterator[None]:
         last.cancel()
 
 
-async def _keep_sweeping(client: Client, pool: Pool) -> None:
+async def _keep_sweeping(client: Client, pool: Pool, floods: Floods) -> None:
     while not await _tried(client, pool, FIRST_OVERLAP, lengthen=bool(os.environ.get(EMBEDDED))):
         await asyncio.sleep(PERIOD)
     # The list seldom lags by more than a moment, so most sweeps need not read it far back.
     for overlap in cycle([*[SHORT_OVERLAP] * 14, visible.OVERLAP]):
-        await asyncio.sleep(PERIOD)
+        # Temporal ends a workflow whose history a flood has filled, and refuses its senders until it is revived.
+        await floods.wait(PERIOD - FLOOD_PERIOD)
+        await asyncio.sleep(FLOOD_PERIOD)
         await _tried(client, pool, overlap)
 
 
@@ -87,10 +91,10 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
 
 async def _revive(client: Client, pool: Pool, ref: Ref, run: str, history: History) -> None:
     """Keep the last signals of a workflow that has ended, and have a new one start from the records."""
+    await signals.salvage(pool, client, ref, run, history)
     with suppress(NotFoundError):  # it was started for an agent that nobody has registered
-        await signals.salvage(pool, client, ref, run, history)
         if not (await agents.standing(pool, ref)).archived:
-            await intake.request_wake(pool, ref)
+            await waking.wake(client, ref)
 
 
 async def _lengthen_retention(client: Client) -> None:

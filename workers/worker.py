@@ -31,6 +31,7 @@ from strop.sandbox.scratch import claimed
 from strop.steps.site import Site
 from strop.store import database
 from strop.workers import archivist, probes, sweeper
+from strop.workers.floods import Floods
 from strop.workers.handback import HandBack
 from strop.workflows.catalog import WORKFLOWS, workflow_runner
 
@@ -56,6 +57,7 @@ def workers(
     only: str | None = None,
     slots: int = TRIALS_AT_ONCE,
     grace: float = GRACE,
+    floods: Floods | None = None,
     **options: Any,
 ) -> list[Worker]:
     """One for each task queue. Errands have their own, so that news of a revert never waits for a trial's slot."""
@@ -72,6 +74,7 @@ def workers(
         queues[TASK_QUEUE] = {
             "workflows": WORKFLOWS,
             "activities": _activities(Records(site.pool), Routing(site.pool)),
+            "interceptors": [floods or Floods(), *options["interceptors"]],
             "workflow_runner": workflow_runner(),
             "sticky_queue_schedule_to_start_timeout": timedelta(seconds=1),
         }
@@ -109,10 +112,11 @@ async def serve(
     listener = None if port is None else connections.listen(host, port)
     try:
         with claimed(Home.current().scratch) as scratch:
-            team = workers(client, Site(pool, scratch), only=only, slots=slots, grace=grace)
+            floods = Floods()
+            team = workers(client, Site(pool, scratch), only=only, slots=slots, grace=grace, floods=floods)
             running = [asyncio.create_task(worker.run()) for worker in team]
             async with (
-                nullcontext() if only == "trials" else archivist.archiving(client, pool),
+                nullcontext() if only == "trials" else archivist.archiving(client, pool, floods),
                 nullcontext() if only == "trials" else sweeper.sweeping(client, pool),
             ):
                 connections.settle()

@@ -31,10 +31,10 @@ from strop.core import lifecycle
 from strop.core import messages as m
 from strop.core.trial.isolation import Isolation
 from strop.errors import RefusedError, StropError
+from strop.steps.waking import AGENT_WORKFLOW, life_of, wake
 from strop.store import agents, cycles, intake, tallies
 from strop.store.database import Pool
 
-AGENT_WORKFLOW = "AgentWorkflow"
 QUERY_PATIENCE = timedelta(seconds=3)
 UPDATE_PATIENCE = 120
 BETWEEN_WAKES = 0.1
@@ -80,16 +80,7 @@ class Conductor:
             await asyncio.wait_for(intake.send_wakes(self._pool, self._wake_all), 1)
 
     async def _wake_all(self, refs: set[m.Ref]) -> None:
-        await asyncio.gather(*(self._wake(ref) for ref in refs))
-
-    async def _wake(self, ref: m.Ref) -> None:
-        await self.client.start_workflow(
-            AGENT_WORKFLOW,
-            id=ref.workflow_id,
-            task_queue=m.TASK_QUEUE,
-            start_signal="wake",
-            static_summary=_life_of(ref),
-        )
+        await asyncio.gather(*(wake(self.client, ref) for ref in refs))
 
     async def ask(self, ref: m.Ref, request: m.Request) -> m.Answer:
         start: WithStartWorkflowOperation[None, None] = WithStartWorkflowOperation(
@@ -97,7 +88,7 @@ class Conductor:
             id=ref.workflow_id,
             task_queue=m.TASK_QUEUE,
             id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
-            static_summary=_life_of(ref),
+            static_summary=life_of(ref),
         )
         try:
             async with asyncio.timeout(UPDATE_PATIENCE):
@@ -193,7 +184,7 @@ class Conductor:
             lost = not isinstance(error, RPCError) or error.status == RPCStatusCode.NOT_FOUND
             if not (lost and start):
                 raise
-            await self._wake(ref)
+            await wake(self.client, ref)
             return await self._query(ref, start=False)
         return status
 
@@ -236,10 +227,6 @@ async def _seated(line: str, start: Callable[..., Awaitable[Handle]]) -> Handle 
         with suppress(WorkflowAlreadyStartedError):
             return await start(id=f"{line}/{seat}")
     return None
-
-
-def _life_of(ref: m.Ref) -> str:
-    return f"The agent {ref.agent}: its feedback, cycles and rollouts"
 
 
 def _innermost(error: BaseException) -> str:
