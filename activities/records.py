@@ -64,6 +64,13 @@ class Records:
                 await journal.write(db, ref, this_attempts_key(), f"cycle_{verb}", text, by=order.by, cycle=order.cycle)
 
     @activity.defn
+    async def keep_edit(self, order: m.KeepEdit) -> None:
+        async with transaction(self._pool) as db:
+            await agents.keep_edit(db, order)
+            if not order.edit:
+                await journal.write(db, order.ref, this_attempts_key(), "edit_dropped", order.reason, by=order.by)
+
+    @activity.defn
     async def set_paused(self, order: m.SetPaused) -> None:
         event = "paused" if order.paused else "resumed"
         async with transaction(self._pool) as db:

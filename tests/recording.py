@@ -153,7 +153,10 @@ class Scenes:
         agent = self._agent("announcing", announce=announce(hook))
         agent.wait_for(live_version=1, busy=False)
         hook.refusal = (500, {}, "")
+        agent.edit(topics("loan"))
+        agent.edit({})  # which takes that edit back
         agent.edit(topics("refund"))
+        self._temporal(agent.workflow_id, lambda handle: handle.terminate(reason="By an operator."))
         hook.refusal = None
         agent.wait_for(live_version=2, busy=False)
 

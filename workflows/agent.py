@@ -34,6 +34,7 @@ _ACTIVITIES: dict[type, tuple[str, type | None]] = {
     m.HandOver: ("hand_over", m.HandedOver),
     m.Route: ("route", None),
     m.SetPaused: ("set_paused", None),
+    m.KeepEdit: ("keep_edit", None),
     m.MarkCycle: ("mark_cycle", None),
 }
 _CHILDREN = {m.CycleOrder: "CycleWorkflow", m.TrialOrder: "TrialWorkflow", m.ErrandOrder: "ErrandWorkflow"}
@@ -104,9 +105,8 @@ class AgentWorkflow:
     def _carried(self) -> Carried:
         """Under a flood the inbox is never empty, so the next run reads the rest from this one's history."""
         left = self._delivery() if self._inbox.signals else None
-        reread = self._renewing and not (self._state.cycle or self._state.queue)
-        state = self._state.wordless() if reread else self._state
-        return Carried(state=state, woken=self._woken, reread=reread, left=left)
+        state = self._state.wordless() if self._renewing else self._state
+        return Carried(state=state, woken=self._woken, reread=self._renewing, left=left)
 
     async def _gather(self) -> None:
         """Each activity costs Temporal as much as a dozen signals, so a flood is stored in few, large rounds."""
@@ -131,13 +131,12 @@ class AgentWorkflow:
         self._working = True
 
     def _has_news(self) -> bool:
-        return bool((self._inbox.signals and self._state.lineage) or self._woken or self._reports or self._asked)
+        return bool(self._inbox.signals or self._woken or self._reports or self._asked)
 
     def _time_to_continue(self) -> bool:
         return (
             (workflow.info().is_continue_as_new_suggested() or (self._stale() and not self._inbox.signals))
             and not self._reports
-            and bool(self._state.lineage or not self._inbox.signals)
             and workflow.all_handlers_finished()
         )
 
@@ -160,7 +159,7 @@ class AgentWorkflow:
 
     async def _store_signals(self) -> int:
         """Those that are here now. Their senders were told that they are safe, so they are never given up."""
-        count = len(self._inbox.signals) if self._state.lineage else 0  # they wait for the first version
+        count = len(self._inbox.signals)
         last = self._inbox.stored + count
         while self._left or (self._inbox.stored < last and not self._time_to_continue()):
             try:
@@ -206,9 +205,10 @@ class AgentWorkflow:
             while await self._apply(Tick()):
                 pass
         except _OutOfStepError as error:
-            await self._stall("a change to the records", error)
             self._restored = False
             await self._restore()
+            # Last, so that the time to try again still lies ahead, and gets a timer. Requests are answered meanwhile.
+            await self._apply(m.Stalled(reason=f"a change to the records failed: {error}"))
             return None if recorded else str(error)
         return None
 

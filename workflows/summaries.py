@@ -26,6 +26,8 @@ def of_effect(effect: Effect | m.Order) -> str:
             return f"Send {effect.share}% of traffic to v{effect.live}"
         case m.SetPaused():
             return "Pause" if effect.paused else "Resume"
+        case m.KeepEdit():
+            return f"Keep the edit that is to be v{effect.version}" if effect.edit else "Give up the owner's edit"
         case m.MarkCycle():
             return f"Mark cycle {effect.cycle} {effect.state.replace('_', ' ')}"
         case m.CycleOrder():

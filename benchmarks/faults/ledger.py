@@ -56,7 +56,8 @@ class _Handler(BaseHTTPRequestHandler):
         data = message["data"]
         about = {name: data[name] for name in ("version", "cycle", "snapshot")}
         notice = Notice(message["type"], self.headers["webhook-id"], time.time(), **about)
-        self.server.ledgers[data["agent"]].notices.append(notice)
+        if data["agent"] in self.server.ledgers:  # the agents of the rare requests have none
+            self.server.ledgers[data["agent"]].notices.append(notice)
         self.send_response(204)
         self.end_headers()
 

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 
+from benchmarks.faults.team import ANNOUNCE
 from strop.core.agent import wire
 from tests.acceptance.modelled import reading
 from tests.agents import complaints, packed, router, topics
@@ -13,7 +14,7 @@ NO_CHANGE = {"edits": [], "explanation": "It does that already."}
 
 async def drive(run, model):
     doors = run.doors
-    await asyncio.gather(_talk(doors, model), _hand_over(doors, run.diary.path.parent), _watch(doors))
+    await asyncio.gather(_talk(doors, model), _hand_over(doors, run.diary.path.parent), _watch(doors), _wait(doors))
     while not (await doors.call("/health"))["isolation"]:
         await asyncio.sleep(1)
 
@@ -55,6 +56,13 @@ async def _watch(doors):
     await _register(doors, folder | topics(without=("billing", "shipping")))
     await doors.call(f"{path}/feedback", complaints("billing", 20, start=100))
     await _until(doors, path, live_version=1, busy=False)
+
+
+async def _wait(doors):
+    """An edit that names a channel has to wait for its announcement."""
+    await _register(doors, router(name="edited"))
+    path = await _register(doors, router(name="edited", announce=ANNOUNCE))
+    await _until(doors, path, live_version=2, busy=False)
 
 
 async def flood(run):

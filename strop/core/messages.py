@@ -69,6 +69,16 @@ class Judgement(BaseModel):
     marks: Marks = Marks()
 
 
+class Plan(BaseModel):
+    """What a cycle is to do. With none of these set, it searches for a patch of its own."""
+
+    snapshot: str | None = None
+    by: str | None = None
+    rebases: int | None = None  # the cycle whose proposal `snapshot` is
+    told: str | None = None
+    suggested: bool = False
+
+
 class Proposal(BaseModel):
     cycle: int
     base: int
@@ -80,6 +90,9 @@ class Proposal(BaseModel):
     concerns: list[str] = []  # reasons to ask a person, whatever the verdict
     approved_by: str | None = None
     since: datetime | None = None  # when it began to wait
+
+    def rebase(self) -> Plan:
+        return Plan(snapshot=self.snapshot, by=self.by, rebases=self.cycle, told=self.told)
 
 
 class Publication(BaseModel):
@@ -201,6 +214,17 @@ class SetPaused(BaseModel):
     by: str
 
 
+class KeepEdit(BaseModel):
+    """Put an owner's edit that has to wait in the records, or take it out again."""
+
+    ref: Ref
+    version: int  # that it is to become
+    at: datetime
+    edit: Register | None = None
+    reason: str = ""  # why it is given up
+    by: str = "strop"
+
+
 class MarkCycle(BaseModel):
     ref: Ref
     cycle: int
@@ -208,6 +232,7 @@ class MarkCycle(BaseModel):
     reason: str
     by: str = "strop"
     proposal: Proposal | None = None
+    plan: Plan | None = None  # of one that is queued
     version: int | None = None
     lesson: bool = False  # remember not to offer the proposal again
     asks: str | None = None  # why it waits for a person
@@ -224,13 +249,8 @@ class Order(BaseModel):
     time_budget: float
 
 
-class CycleOrder(Order):
+class CycleOrder(Order, Plan):
     cycle: int
-    snapshot: str | None = None
-    by: str | None = None
-    rebases: int | None = None  # the cycle whose proposal `snapshot` is
-    told: str | None = None
-    suggested: bool = False
 
 
 class ErrandOrder(Order):
@@ -253,6 +273,15 @@ class Cancel(BaseModel):
 # What came of them.
 
 
+class Unfinished(BaseModel):
+    """A cycle that is queued, is running, or waits with a proposal for a version that is no longer live."""
+
+    number: int
+    state: CycleState
+    trigger: str
+    plan: Plan = Plan()
+
+
 class Records(BaseModel):
     """What PostgreSQL knows of an agent: enough to start a workflow that was lost."""
 
@@ -269,7 +298,8 @@ class Records(BaseModel):
     paused: bool = False
     archived: bool = False
     cycles: int = 0
-    unfinished: list[int] = []
+    unfinished: list[Unfinished] = []
+    waiting_edit: Register | None = None
     proposal: Proposal | None = None
     last_publish_at: datetime | None = None
 

@@ -11,7 +11,7 @@ from strop.core import messages as m
 from strop.core.feedback.items import Feedback, parse
 from strop.core.lifecycle import signal_refusal
 from strop.core.values import clip, digest
-from strop.errors import InputError
+from strop.errors import InputError, NotFoundError
 from strop.histories import visible
 from strop.store import agents, intake, tallies
 from strop.store.database import Pool, transaction
@@ -19,7 +19,10 @@ from strop.store.database import Pool, transaction
 
 async def store(pool: Pool, order: m.Delivery, signals: Sequence[bytes]) -> m.Rejected:
     items, reasons = await asyncio.to_thread(_parse, order, signals)
-    live = (await agents.standing(pool, order.ref)).live
+    try:
+        live = (await agents.standing(pool, order.ref)).live
+    except NotFoundError:  # they are read once the agent has been registered, as feedback on its first version
+        live = 1
     async with transaction(pool) as db:
         await tallies.add(db, order.ref, {tallies.FEEDBACK: await intake.add_feedback(db, order.ref, items, live)})
     return m.Rejected(count=len(reasons), reasons=[clip(reason, 300) for reason in reasons[-5:]])

@@ -137,6 +137,25 @@ async def set_paused(db: Db, ref: m.Ref, paused: bool) -> None:
     await db.execute("update agents set paused = $3 where workspace = $1 and agent = $2", *key(ref), paused)
 
 
+async def keep_edit(db: Db, order: m.KeepEdit) -> None:
+    await db.execute(
+        """
+        insert into waiting_edits values ($1, $2, $3, $4, $5)
+        on conflict (workspace, agent) do update set version = $3, edit = $4, at = $5 where waiting_edits.at <= $5
+        """,
+        *key(order.ref),
+        order.version,
+        order.edit and order.edit.model_dump(exclude_defaults=True),
+        order.at,
+    )
+
+
+async def _waiting_edit(db: Db, ref: m.Ref, newest: int) -> m.Register | None:
+    query = "select edit from waiting_edits where workspace = $1 and agent = $2 and version > $3"
+    edit = await db.fetchval(query, *key(ref), newest)
+    return m.Register.model_validate(edit) if edit else None
+
+
 async def add_version(db: Db, publication: m.Publication, cases_known: int) -> None:
     proposal = publication.proposal
     await db.execute(
@@ -222,7 +241,7 @@ async def report(db: Db, ref: m.Ref, version: int) -> Report:
 async def records(db: Db, ref: m.Ref) -> m.Records:
     history = await versions(db, ref)
     if not history:
-        return m.Records()
+        return m.Records(waiting_edit=await _waiting_edit(db, ref, 0))
     now = await standing(db, ref)
     live = next(row for row in history if row["version"] == now.live)
     gone_out = [*(row["created_at"] for row in history if row["cycle"]), await cycles.last_handed_over(db, ref)]
@@ -241,6 +260,7 @@ async def records(db: Db, ref: m.Ref) -> m.Records:
         archived=now.archived,
         cycles=count,
         unfinished=unfinished,
+        waiting_edit=await _waiting_edit(db, ref, history[-1]["version"]),
         proposal=proposal,
         last_publish_at=max(filter(None, gone_out), default=None),
     )

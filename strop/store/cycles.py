@@ -12,8 +12,8 @@ async def mark(db: Db, order: m.MarkCycle) -> bool:
     """False if the cycle is past this state: an attempt that Temporal gave up on may still arrive, however late."""
     marked = await db.fetchval(
         """
-        insert into cycles (workspace, agent, cycle, state, trigger, reason, proposal, version)
-        values ($1, $2, $3, $4, $5, $5, $6, $7)
+        insert into cycles (workspace, agent, cycle, state, trigger, reason, proposal, version, plan)
+        values ($1, $2, $3, $4, $5, $5, $6, $7, $8)
         on conflict (workspace, agent, cycle) do update
         set state = $4, reason = $5, proposal = coalesce($6, cycles.proposal), version = $7, step = '',
             updated_at = clock_timestamp()
@@ -28,6 +28,7 @@ async def mark(db: Db, order: m.MarkCycle) -> bool:
         order.reason,
         order.proposal and order.proposal.model_dump(mode="json"),
         order.version,
+        order.plan and order.plan.model_dump(),
     )
     return bool(marked)
 
@@ -80,23 +81,33 @@ async def get(db: Db, ref: m.Ref, cycle: int) -> dict[str, Json]:
     )
     if not row:
         raise NotFoundError(f"{ref.agent} has no cycle {cycle}.")
-    return dict(row)
+    return {name: value for name, value in row.items() if name != "plan"}
 
 
-async def loose_ends(db: Db, ref: m.Ref, live: int) -> tuple[int, list[int], m.Proposal | None]:
-    """The number of cycles, those that were cut short, and the proposal that still waits."""
+async def loose_ends(db: Db, ref: m.Ref, live: int) -> tuple[int, list[m.Unfinished], m.Proposal | None]:
+    """The number of cycles, those that are unfinished, and the proposal that still waits."""
     count = await db.fetchval(
         "select coalesce(max(cycle), 0) from cycles where workspace = $1 and agent = $2", *key(ref)
     )
     rows = await db.fetch(
         """
-        select cycle, proposal from cycles
+        select cycle, state, trigger, plan, proposal from cycles
         where workspace = $1 and agent = $2 and state in ('queued', 'running', 'waiting')
           and not exists (select from versions v where (v.workspace, v.agent, v.cycle) = ($1, $2, cycles.cycle))
         order by cycle
         """,
         *key(ref),
     )
-    proposals = [m.Proposal.model_validate(row["proposal"]) for row in rows if row["proposal"]]
-    waiting = next((proposal for proposal in reversed(proposals) if proposal.base == live), None)
-    return count, [row["cycle"] for row in rows if not waiting or row["cycle"] != waiting.cycle], waiting
+    proposals = {row["cycle"]: m.Proposal.model_validate(row["proposal"]) for row in rows if row["proposal"]}
+    waiting = next((proposal for proposal in reversed(proposals.values()) if proposal.base == live), None)
+    unfinished = [
+        m.Unfinished(
+            number=cycle,
+            state=state,
+            trigger=trigger,
+            plan=proposals[cycle].rebase() if cycle in proposals else plan or m.Plan(),
+        )
+        for cycle, state, trigger, plan, _ in rows
+        if not waiting or cycle != waiting.cycle
+    ]
+    return count, unfinished, waiting

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import tomllib
 
 import pytest
 from temporalio.common import WorkflowIDConflictPolicy
@@ -11,8 +12,9 @@ from strop.core.messages import TASK_QUEUE
 from strop.errors import RefusedError
 from strop.store import database
 from strop.workers import archivist
-from tests.agents import ROUTER, complaints, jsonl, tickets, topics
+from tests.agents import ROUTER, complaints, jsonl, tickets, toml, topics, unique_name
 from tests.histories import histories_of, replay
+from tests.services import announce
 from tests.stack import wait_until
 
 SLOW_LEARNER = {"learn.py": "import time\ntime.sleep(300)\n"}
@@ -143,6 +145,35 @@ async def test_a_terminated_workflow_is_rebuilt_from_the_records(register, tempo
     assert agent.rest()["phase"] == "cooling_down"
     assert agent.ask("rollback")["live_version"] == 1
     assert agent.edit(topics("loan"))["version"] == 4
+
+
+async def test_a_waiting_edit_and_a_queued_rebase_outlast_a_terminated_workflow(register, temporal, services):
+    hook = services.hook("webhook")
+    agent = register(announce=announce(hook))
+    agent.send(complaints("refund", 5))
+    assert agent.improve(topics("refund"))["state"] == "waiting"
+    hook.refusal = (500, {}, "")
+    staged = tomllib.loads(agent.folder["strop.toml"]) | {"rollout": {"stages": [10]}}
+    assert not agent.edit({"strop.toml": toml(staged)})["live"]
+    await temporal.get_workflow_handle(agent.workflow_id).terminate()
+    assert "v2 waits until it is announced" in agent.status()["detail"]
+    hook.refusal = None
+    agent.wait_for(live_version=2, busy=False)
+
+    assert agent.cycle(2)["state"] == "queued"  # no cycle starts during the stages
+    await temporal.get_workflow_handle(agent.workflow_id).terminate()
+    status = agent.wait_for(live_version=1, phase="awaiting_approval")
+    assert (status["proposal"]["cycle"], len(agent.log("published"))) == (2, 2)
+
+
+async def test_signals_from_before_an_agent_is_registered_outlast_its_workflow(register, temporal, stack):
+    name = unique_name()
+    start = {"id": f"strop/default/{name}", "task_queue": TASK_QUEUE, "start_signal": "feedback"}
+    early = await temporal.start_workflow("AgentWorkflow", start_signal_args=[complaints("refund", 3)], **start)
+    wait_until(lambda: stack.sql("select from feedback where agent = $1", name))
+    await early.terminate()
+    status = register(name=name).rest()
+    assert status["feedback_total"] == 3 and "3 of" in status["detail"]
 
 
 async def test_a_wait_for_a_cycle_ends_when_the_workflow_is_lost(register, temporal, stack):

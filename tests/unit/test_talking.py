@@ -87,12 +87,12 @@ def finish(life, verdict="unsure"):
     proposal = m.Proposal(
         cycle=cycle.number,
         base=life.state.live,
-        snapshot=cycle.snapshot,
+        snapshot=cycle.plan.snapshot,
         kinds=["rules"],
         judgement=m.Judgement(verdict=verdict, reason="tried"),
-        by=cycle.by,
-        told=cycle.told,
-        approved_by=cycle.told and cycle.by,
+        by=cycle.plan.by,
+        told=cycle.plan.told,
+        approved_by=cycle.plan.told and cycle.plan.by,
     )
     life.send(m.Finished(child=cycle.child.id, proposal=proposal))
 
@@ -106,7 +106,7 @@ def test_told_changes_go_out_in_turn_and_a_waiting_proposal_is_rebased():
     finish(life)
     finish(life)
     assert [publication.snapshot for publication in life.published[1:]] == ["first", "second"]
-    assert life.state.cycle.rebases == 1
+    assert life.state.cycle.plan.rebases == 1
 
 
 def test_the_owners_word_outlasts_a_pause_and_a_rollout():
@@ -119,7 +119,7 @@ def test_the_owners_word_outlasts_a_pause_and_a_rollout():
     assert life.state.in_stages
     assert not life.state.cycle
     life.send(m.Rollback())
-    assert life.state.cycle.told == "b"
+    assert life.state.cycle.plan.told == "b"
 
 
 def test_the_report_finds_each_sign():

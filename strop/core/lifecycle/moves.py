@@ -15,20 +15,21 @@ def stop_cycles(state: State, reason: str, *, release: bool, keep_queue: bool = 
     stopped = [cycle for cycle in (running, *state.queue) if cycle and cycle not in kept]
     state.cycle, state.queue = None, kept
     effects: list[Effect] = [m.Cancel(child=cycle.child.id) for cycle in stopped if cycle.child]
+    if running and running.is_owed:
+        effects.append(enqueue(state, running.trigger, running.plan))
     for cycle in stopped:
         state.last_outcome = f"cycle {cycle.number} was cancelled: {reason}"
         effects.append(
             m.MarkCycle(ref=state.ref, cycle=cycle.number, state="cancelled", reason=reason, release=release)
         )
-    if running and running.is_owed:
-        effects.append(_requeue(state, running))
     return effects
 
 
-def _requeue(state: State, cycle: Cycle) -> m.MarkCycle:
+def enqueue(state: State, trigger: str, plan: m.Plan, by: str = STROP) -> m.MarkCycle:
+    """Do this before closing a cycle that it replaces, so that the records always hold one of the two."""
     state.cycles += 1
-    state.queue.append(cycle.model_copy(update={"number": state.cycles, "child": None}))
-    return m.MarkCycle(ref=state.ref, cycle=state.cycles, state="queued", reason=cycle.trigger)
+    state.queue.append(Cycle(number=state.cycles, trigger=trigger, plan=plan))
+    return m.MarkCycle(ref=state.ref, cycle=state.cycles, state="queued", reason=trigger, plan=plan, by=by)
 
 
 def stop_retrial(state: State) -> list[Effect]:
@@ -67,22 +68,17 @@ def rebase_proposal(state: State, moved: str) -> list[Effect]:
     proposal = state.proposal
     if not proposal:
         return []
-    state.cycles += 1
-    trigger = f"cycle {proposal.cycle}'s proposal, rebased since {moved}"
-    state.queue.append(
-        Cycle(
-            number=state.cycles,
-            trigger=trigger,
-            snapshot=proposal.snapshot,
-            by=proposal.by,
-            rebases=proposal.cycle,
-            told=proposal.told,
-        )
-    )
-    return [
-        *drop_proposal(state, f"{moved}, so cycle {state.cycles} rebases it"),
-        m.MarkCycle(ref=state.ref, cycle=state.cycles, state="queued", reason=trigger),
-    ]
+    queued = enqueue(state, rebased(proposal.cycle, moved), proposal.rebase())
+    return [queued, *drop_proposal(state, f"{moved}, so cycle {queued.cycle} rebases it")]
+
+
+def rebased(cycle: int, moved: str) -> str:
+    return f"cycle {cycle}'s proposal, rebased since {moved}"
+
+
+def drop_edit(state: State, now: datetime, reason: str, by: str = STROP) -> list[Effect]:
+    state.owners_edit, state.last_outcome = None, f"the owner's edit was not published: {reason}"
+    return [m.KeepEdit(ref=state.ref, version=state.newest + 1, at=now, reason=state.last_outcome, by=by)]
 
 
 def reroute(state: State, reason: str, by: str = STROP) -> list[Effect]:

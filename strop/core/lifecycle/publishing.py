@@ -66,6 +66,15 @@ def announce(state: State, now: datetime) -> list[Effect]:
     return [m.Announce(publication=publication)]
 
 
+def keep_edit(state: State, now: datetime) -> list[Effect]:
+    """An edit that could not go out at once is recorded before its owner is answered."""
+    if not (edit := state.owners_edit) or state.edit_kept:
+        return []
+    state.edit_kept = True
+    kept = m.Register(snapshot=edit.snapshot, by=edit.by)
+    return [m.KeepEdit(ref=state.ref, version=state.newest + 1, at=now, edit=kept)]
+
+
 def _may_go_out(state: State, proposal: m.Proposal, now: datetime) -> bool:
     untried_critical = state.survey.marks.critical > proposal.judgement.marks.critical
     if state.cycle and not proposal.approved_by:  # a publish would cancel it, and it has seen more

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from strop.core import messages as m
 from strop.core.lifecycle import moves
-from strop.core.lifecycle.state import Cycle, Effect, State
+from strop.core.lifecycle.state import Effect, State
 
 MOST_QUEUED = 10
 
@@ -28,7 +28,7 @@ def refusal(state: State, request: m.Request) -> str | None:
             return paused
         case m.Improve() if request.snapshot and len(state.queue) >= MOST_QUEUED:
             return f"{MOST_QUEUED} proposals already wait for their trial. Try again when one is done."
-        case m.Improve() if request.by_agent and any(cycle.snapshot and not cycle.by for cycle in state.queue):
+        case m.Improve() if request.by_agent and any(each.plan.snapshot and not each.plan.by for each in state.queue):
             # Or an agent could fill the queue, and keep its owner out.
             return f"A proposal of {agent} already waits for its trial. Try again when that has begun."
         case m.Improve() if state.in_stages and not paused and not request.told:
@@ -60,12 +60,14 @@ def grant(state: State, request: m.Request, now: datetime) -> list[Effect]:
     match request:
         case m.Register() if not unchanged(state, request):
             state.owners_edit, state.retry_at, state.errands_at, state.untold = request, None, None, False
+            state.edit_kept = False
             reason = "the owner registered a new version"
             if state.in_stages:
                 return moves.revert(state, reason, request.by, fault=False)
             return moves.stop_cycles(state, reason, release=False)
         case m.Register() if state.owners_edit:  # the owner has gone back on an edit that waits to be announced
-            state.owners_edit, state.errands_at, state.untold = None, None, False
+            state.errands_at, state.untold = None, False
+            return moves.drop_edit(state, now, f"{request.by} registered the earlier folder again", request.by)
         case m.Improve() if request.snapshot or not (state.cycle or state.queue):
             return _enqueue(state, request)
         case m.Approve() if proposal:
@@ -116,21 +118,11 @@ def answer(before: State, request: m.Request, after: State) -> m.Answer:
 
 
 def _enqueue(state: State, request: m.Improve) -> list[Effect]:
-    state.cycles += 1
     how = "told" if request.told else "proposed" if request.snapshot else "asked for"
     trigger = _with_reason(f"{how} by {request.by}", request)
     by = request.by if request.snapshot and not request.by_agent else None
-    state.queue.append(
-        Cycle(
-            number=state.cycles,
-            trigger=trigger,
-            snapshot=request.snapshot,
-            by=by,
-            told=request.told,
-            suggested=request.suggested,
-        )
-    )
-    queued = m.MarkCycle(ref=state.ref, cycle=state.cycles, state="queued", reason=trigger, by=request.by)
+    plan = m.Plan(snapshot=request.snapshot, by=by, told=request.told, suggested=request.suggested)
+    queued = moves.enqueue(state, trigger, plan, request.by)
     return [queued, m.Survey(ref=state.ref)]  # a request can overtake the wake for feedback sent just before it
 
 

@@ -39,6 +39,7 @@ Effect: TypeAlias = (
     | m.Route
     | m.ErrandOrder
     | m.SetPaused
+    | m.KeepEdit
     | m.MarkCycle
     | m.CycleOrder
     | m.TrialOrder
@@ -54,17 +55,13 @@ class Child(BaseModel):
 class Cycle(BaseModel):
     number: int
     trigger: str
-    snapshot: str | None = None
-    by: str | None = None
-    rebases: int | None = None  # the cycle whose proposal this one makes again
-    told: str | None = None
-    suggested: bool = False
+    plan: m.Plan = m.Plan()
     child: Child | None = None
 
     @property
     def is_owed(self) -> bool:
         """A rebase, or the owner's word, is made again on whatever is live, and so is never given up."""
-        return bool(self.rebases or self.told)
+        return bool(self.plan.rebases or self.plan.told)
 
 
 class Watch(BaseModel):
@@ -89,6 +86,7 @@ class State(BaseModel):
     policy: m.Policy = m.Policy()
     paused: bool = False
     archived: bool = False
+    renewed: bool = False  # it is `wordless`, and its cycle goes on once the records are read
 
     survey: m.Surveyed = m.Surveyed()
     rejected: m.Rejected = m.Rejected()
@@ -101,6 +99,7 @@ class State(BaseModel):
     proposal: m.Proposal | None = None
     retrial: Child | None = None
     owners_edit: m.Register | None = None
+    edit_kept: bool = False  # the records have it too
     last_publish_at: datetime | None = None
     watch: Watch | None = None
     trials: int = 0
@@ -171,4 +170,5 @@ class State(BaseModel):
     def wordless(self) -> "State":
         """What the records cannot tell again, and none of the texts, which may quote a user who is to be forgotten."""
         kept = self.model_dump(include={"ref", "lineage", "trials", "owners_edit"})
-        return State(**kept, rejected=m.Rejected(count=self.rejected.count))
+        cycle = self.cycle and self.cycle.model_copy(update={"trigger": ""})
+        return State(**kept, rejected=m.Rejected(count=self.rejected.count), cycle=cycle, renewed=True)

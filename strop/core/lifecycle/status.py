@@ -76,9 +76,9 @@ def describe(state: State, now: datetime, *, busy: bool = False) -> Status:
 
 def describe_records(ref: m.Ref, records: m.Records, now: datetime) -> Status:
     """The status as far as PostgreSQL knows it, for when the workflow cannot be asked."""
-    state, _ = step(State(ref=ref), records, now)
+    state, _ = step(State(ref=ref), records.model_copy(update={"unfinished": []}), now)
     if records.unfinished:
-        state.cycle = Cycle(number=records.unfinished[0], trigger="as last recorded")
+        state.cycle = Cycle(number=records.unfinished[0].number, trigger="as last recorded")
     return describe(state, now, busy=not records.archived)
 
 

@@ -6,8 +6,8 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from strop.core import messages as m
-from strop.core.lifecycle import moves, publishing, requests, watching
-from strop.core.lifecycle.state import Cycle, Effect, Event, State, Tick, Wake, Watch
+from strop.core.lifecycle import moves, publishing, requests, restoring, watching
+from strop.core.lifecycle.state import Cycle, Effect, Event, State, Tick, Wake
 
 LONGEST_RETRY = 900
 REJECTS_SHOWN = 5
@@ -48,7 +48,7 @@ def _apply(state: State, event: Event, now: datetime) -> list[Effect]:
         case m.Request():
             return [] if requests.refusal(state, event) else requests.grant(state, event, now)
         case m.Records():
-            return _restore(state, event, now)
+            return restoring.restore(state, event, now)
         case m.Surveyed():
             state.survey, state.policy = event, event.policy or state.policy
             state.survey.wake_at = event.wake_at and max(event.wake_at, now + SHORTEST_SLEEP)
@@ -71,29 +71,12 @@ def _apply(state: State, event: Event, now: datetime) -> list[Effect]:
             state.live_snapshot, state.policy = event.snapshot, event.policy
             state.survey = m.Surveyed(feedback_total=state.survey.feedback_total)
         case m.Stalled() if event.for_good and state.owners_edit:
-            state.owners_edit, state.last_outcome = None, f"the owner's edit was not published: {event.reason}"
+            return moves.drop_edit(state, now, event.reason)
         case m.Stalled():
             _stall(state, event.reason, now)
         case m.Finished():
             return _finished(state, event, now)
     return []
-
-
-def _restore(state: State, records: m.Records, now: datetime) -> list[Effect]:
-    effects: list[Effect] = [m.Cancel(child=child.id) for child in state.children]
-    for name in m.Records.model_fields.keys() & State.model_fields.keys():
-        setattr(state, name, getattr(records, name))
-    state.cycle, state.queue, state.retrial, state.courier, state.watch = None, [], None, None, None
-    if state.stable != state.live:
-        until = now + timedelta(seconds=state.policy.least_time(records.stage))
-        state.watch = Watch(until=until, stage=records.stage, by_run=records.by_run)
-    reason = "the agent's workflow was lost"
-    for number in records.unfinished:
-        effects.append(m.Cancel(child=state.ref.cycle_id(number)))
-        effects.append(m.MarkCycle(ref=state.ref, cycle=number, state="cancelled", reason=reason, release=True))
-    if records.lost and state.in_stages:
-        return [*moves.revert(state, f"{reason} during its rollout", fault=False), *effects]
-    return [*effects, *_apply(state, Wake(), now)]
 
 
 def _later(now: datetime, failures: int) -> datetime:
@@ -158,7 +141,13 @@ def _start_what_is_due(state: State, now: datetime) -> list[Effect]:
         return effects
     if state.paused:
         return []
-    return watching.advance(state, now) or publishing.announce(state, now) or _cycle(state, now) or _retrial(state, now)
+    return (
+        watching.advance(state, now)
+        or publishing.announce(state, now)
+        or publishing.keep_edit(state, now)
+        or _cycle(state, now)
+        or _retrial(state, now)
+    )
 
 
 def _errands(state: State, now: datetime) -> list[Effect]:
@@ -190,7 +179,7 @@ def _cycle(state: State, now: datetime) -> list[Effect]:
             cycle=cycle.number,
             state="running",
             reason=cycle.trigger,
-            claim=not (cycle.is_owed or cycle.suggested),
+            claim=not (cycle.is_owed or cycle.plan.suggested),
         ),
         m.CycleOrder(
             ref=state.ref,
@@ -198,11 +187,7 @@ def _cycle(state: State, now: datetime) -> list[Effect]:
             base=state.live,
             time_budget=state.policy.time_budget,
             cycle=cycle.number,
-            snapshot=cycle.snapshot,
-            by=cycle.by,
-            rebases=cycle.rebases,
-            told=cycle.told,
-            suggested=cycle.suggested,
+            **cycle.plan.model_dump(),
         ),
         m.Survey(ref=state.ref),
     ]
