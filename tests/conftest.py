@@ -1,6 +1,7 @@
 """One running Strop for the whole session. Tests share it, and keep apart by giving each agent a name of its own."""
 
 import signal
+import uuid
 
 import pytest
 from temporalio.client import Client
@@ -24,6 +25,21 @@ def services():
 def stack(tmp_path_factory, services):
     with Stack(tmp_path_factory.mktemp("home"), services.variables) as running:
         yield running
+
+
+@pytest.fixture
+def new_database(stack):
+    """Makes an empty database on the stack's PostgreSQL, and gives its address."""
+    made = []
+
+    def make():
+        made.append(f"test_{uuid.uuid4().hex}")
+        stack.sql(f"create database {made[-1]}")
+        return stack.database_url.replace("/postgres?", f"/{made[-1]}?")
+
+    yield make
+    for name in made:
+        stack.sql(f"drop database {name} with (force)")
 
 
 @pytest.fixture

@@ -26,8 +26,7 @@ SIFTED_BY = 40  # characters of a text: a longer pattern is slow to compile
 
 Record = dict[str, Json]
 
-# With no statistics on an agent yet, `id = ?` may be planned as a walk through all its runs. The order forces the key.
-_ONE_RUN = "from runs where workspace = $1 and agent = $2 and id between {0} and {0} order by id limit 1"
+_ONE_RUN = "from runs where (workspace, agent, id) = ($1, $2, {}) limit 1"
 
 
 class Page(BaseModel):

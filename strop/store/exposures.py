@@ -53,7 +53,7 @@ async def place_bets(db: Db, ref: Ref, runs: Sequence[str], withdrawn: Sequence[
         insert into bets
         select $1, $2, e.rollout, e.unit, e.on_new, e.share, f.id
         from unnest($3::text[]) as named (run),
-             lateral {rows_with("exposures", "run", "named.run")} e,
+             lateral (select * from exposures where (workspace, agent, run) = ($1, $2, named.run) limit 1) e,
              lateral (select id, seq from {rows_with("feedback", "run", "named.run")} about
                       where failure and not replaced order by seq limit 1) f
         where e.share < 100 order by e.unit, f.seq
@@ -79,14 +79,13 @@ async def stage(db: Db, ref: Ref, routing: Routing, *, watching: bool, needed: i
         """
         with first as (
             select unit, on_new, row_number() over (order by seq) as place from exposures
-            where workspace = $1 and agent = $2 and rollout = $3 and revision = $4 order by seq limit $5
+            where workspace = $1 and agent = $2 and revision = $3 order by seq limit $4
         ), units as (select min(place) as arrived, bool_or(on_new) as on_new from first group by unit)
         select (select count(*) from first) as runs, count(*) filter (where on_new) as units_on_new,
                count(*) filter (where arrived * 2 > (select count(*) from first)) as newcomers
         from units
         """,
         *key(ref),
-        routing.live,
         routing.revision,
         max(STAGE_WINDOW, needed * 200 // routing.share),
     )

@@ -1,19 +1,21 @@
 """Calls to models: what each has used of the budgets, and the replies, kept so that a retry pays nothing twice."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
 from strop.core.messages import Ref
 from strop.core.safety.spending import Drawn
+from strop.core.values import Json
 from strop.store.database import Db, key
-from strop.store.lookups import rows_with
 
-_OF_ACCOUNT = rows_with("model_calls", "account", "$3")
-_OF_TODAY = """(
-    select * from model_calls where workspace = $1 and agent = $2 and at > now() - interval '24 hours'
-    order by at offset 0
-)"""
+_CALLS = "select * from model_calls where workspace = $1 and agent = $2"
+_OF_ACCOUNT = f"{_CALLS} and account = $3"
+_OF_TODAY = f"{_CALLS} and at > now() - interval '24 hours' and at < 'infinity'"  # as the index model_calls_by_time
+_SPENT = """count(*) as calls, coalesce(sum(tokens), 0)::bigint as tokens,
+            case when count(*) = count(cost) then coalesce(sum(cost), 0) end as cost"""
+_ENDED = "(held_until is null or held_until < now())"
 
 
 class Spent(BaseModel):
@@ -32,15 +34,23 @@ class Reply:
 async def spent(db: Db, ref: Ref, account: str | None = None) -> Spent:
     """What one account has used, or with none, the whole agent in the last 24 hours."""
     [row] = await db.fetch(
-        f"""
-        select count(*) as calls, coalesce(sum(tokens), 0)::bigint as tokens,
-            case when count(*) = count(cost) then coalesce(sum(cost), 0) end as cost
-        from {_OF_TODAY if account is None else _OF_ACCOUNT} calls where held_until is null or held_until < now()
-        """,
+        f"select {_SPENT} from ({_OF_TODAY if account is None else _OF_ACCOUNT}) calls where {_ENDED}",
         *key(ref),
         *([] if account is None else [account]),
     )
     return Spent(**dict(row))
+
+
+async def spent_by_model(db: Db, ref: Ref, accounts: Collection[str]) -> list[dict[str, Json]]:
+    rows = await db.fetch(
+        f"""
+        select model, {_SPENT} from ({_CALLS} and account = any($3)) calls where {_ENDED}
+        group by model order by tokens desc
+        """,
+        *key(ref),
+        accounts,
+    )
+    return [dict(row) for row in rows]
 
 
 async def lock_budgets(db: Db, ref: Ref) -> None:
@@ -57,9 +67,7 @@ async def drawn(db: Db, ref: Ref, account: str) -> tuple[Drawn, Drawn]:
         from (
             select tokens, held, account = $3 as ours, at > now() - interval '24 hours' as today,
                 coalesce(held_until > now(), false) as open
-            from (
-                select * from {_OF_ACCOUNT} ours union all select * from {_OF_TODAY} today where account <> $3
-            ) either
+            from ({_OF_ACCOUNT} union all {_OF_TODAY} and account <> $3) either
         ) as calls
         """,
         *key(ref),

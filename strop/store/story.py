@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from strop.core.messages import Ref
 from strop.core.trial.course import Difference, Group
 from strop.core.values import Json
+from strop.store import replies
 from strop.store.database import Db, key
-from strop.store.lookups import rows_with
 
 MOST_EVENTS = 100
 _NO_END = 2**31
@@ -101,20 +101,6 @@ async def events(db: Db, ref: Ref, cycle: int) -> list[dict[str, Json]]:
 
 async def spent(db: Db, ref: Ref, cycle: int, account: str) -> list[dict[str, Json]]:
     """By model. Each later trial of the proposal has an account of its own, which its verdict in the log names."""
-    rows = await db.fetch(
-        f"""
-        select model, count(*) as calls, sum(tokens)::bigint as tokens,
-               case when count(*) = count(cost) then sum(cost) end as cost
-        from (
-            select $4::text as name union
-            select substr(key, length('verdict:') + 1) from log
-            where workspace = $1 and agent = $2 and cycle = $3 and event = 'verdict'
-        ) accounts, lateral {rows_with("model_calls", "account", "accounts.name")} calls
-        where held_until is null or held_until < now()
-        group by model order by tokens desc
-        """,
-        *key(ref),
-        cycle,
-        account,
-    )
-    return [dict(row) for row in rows]
+    query = "select key from log where workspace = $1 and agent = $2 and cycle = $3 and event = 'verdict'"
+    trials = [name.removeprefix("verdict:") for (name,) in await db.fetch(query, *key(ref), cycle)]
+    return await replies.spent_by_model(db, ref, [account, *trials])

@@ -1,7 +1,9 @@
 -- Users' values are `json`, not `jsonb`, which can hold neither \u0000 nor the order of keys.
 --
 -- Until PostgreSQL has analysed an agent's rows it expects one, and any index that begins with the agent looks as good
--- as the right one. So each index but the primary key has a condition that only its own queries state.
+-- as the right one. So on the tables that grow with traffic, the primary key begins with the id, and each other index
+-- has a condition that only its own queries imply, even one that always holds. To read all of an agent's runs, feedback
+-- or cases, ask for `seq > 0`.
 
 create table agents (
     workspace text not null,
@@ -172,7 +174,7 @@ create table runs (
     created_at timestamptz not null default now(),
     -- It is past its retention, and stays for the feedback about it. No sweep looks at it again until some of that goes.
     spared boolean not null default false,
-    primary key (workspace, agent, id)
+    primary key (id, workspace, agent)
 );
 create index runs_answered on runs (workspace, agent, seq) where answered;
 create index runs_by_conversation on runs (workspace, agent, conversation, seq) where conversation is not null;
@@ -217,18 +219,16 @@ create table feedback (
     counted_at timestamptz,
     -- The request or the activity that brought it, for the cycle's trace to link to.
     traceparent text,
-    primary key (workspace, agent, id)
+    primary key (id, workspace, agent)
 );
 create index feedback_unread on feedback (workspace, agent, seq) where not digested;
 create index feedback_critical on feedback (workspace, agent, claimed_by) where critical;
 create index feedback_scored on feedback (workspace, agent, version, seq) where score is not null;
 create index feedback_by_case on feedback (workspace, agent, case_id) where case_id is not null;
 create index feedback_replacements on feedback (workspace, agent, replaces) where replaces is not null;
--- `seq > 0` always holds. It keeps the planner from walking this index for a look-up by id while statistics are stale.
 create index feedback_listed on feedback (workspace, agent, seq) where seq > 0;
 create index feedback_failures_in_order on feedback (workspace, agent, seq) where failure and not crash;
 create index feedback_about_run on feedback (workspace, agent, run, seq) where run is not null;
--- The condition always holds. It keeps other queries off this index while statistics are stale.
 create index feedback_by_age on feedback (workspace, created_at) where created_at < 'infinity';
 create index feedback_fresh on feedback (workspace, agent, claimed_by, created_at) where failure and not replaced;
 create index feedback_graded on feedback (workspace, agent, claimed_by) where grade is not null;
@@ -275,10 +275,10 @@ create table exposures (
     crashed boolean not null,
     readings jsonb not null,
     at timestamptz not null default now(),
-    primary key (workspace, agent, run)
+    primary key (run, workspace, agent)
 );
-create index exposures_by_stage on exposures (workspace, agent, rollout, revision, seq);
-create index exposures_by_side on exposures (workspace, agent, rollout, on_new, seq);
+create index exposures_by_stage on exposures (workspace, agent, revision, seq) where revision > 0;
+create index exposures_by_side on exposures (workspace, agent, rollout, on_new, seq) where rollout > 0;
 create index exposures_by_age on exposures (at);
 
 create table bets (
@@ -312,7 +312,7 @@ create table cases (
     has_expected boolean not null,
     failed_on integer,
     body json not null,
-    primary key (workspace, agent, id)
+    primary key (id, workspace, agent)
 );
 create index cases_critical on cases (workspace, agent) where critical and not retired;
 create index cases_listed on cases (workspace, agent, seq) where seq > 0;
@@ -427,8 +427,8 @@ create table model_calls (
     held_until timestamptz,
     at timestamptz not null default clock_timestamp()
 );
-create index model_calls_by_account on model_calls (workspace, agent, account);
-create index model_calls_by_time on model_calls (workspace, agent, at);
+create index model_calls_by_account on model_calls (account, workspace, agent);
+create index model_calls_by_time on model_calls (workspace, agent, at) where at < 'infinity';
 create index model_calls_by_age on model_calls (at);
 
 create table model_replies (
