@@ -60,10 +60,10 @@ async def page(db: Db, ref: Ref, workflow_id: str | None, before: tuple[datetime
 
 
 async def owners(db: Db) -> dict[str, list[str]]:
-    """The registered agents of every workspace, since an upgrade touches them all."""
+    """The registered agents of every workspace, archived ones too, since an upgrade touches them all."""
     rows = await db.fetch(
         """select workspace, array_agg(agent order by agent) as agents from agents
-           where live is not null and archived_at is null group by workspace order by workspace"""
+           where live is not null group by workspace order by workspace"""
     )
     return {row["workspace"]: row["agents"] for row in rows}
 

@@ -145,7 +145,8 @@ def _with_hex_ids(value: Json) -> Json:
 
 async def _store(caller: Caller, pieces: Sequence[reading.Piece]) -> list[str]:
     """Every step may be repeated, so an exporter's retry finishes a request that was cut short."""
-    found, known = traces.Found(), await agents.names(caller.pool, caller.workspace)
+    found, archived = traces.Found(), await agents.names(caller.pool, caller.workspace, archived=True)
+    known = await agents.names(caller.pool, caller.workspace) + archived
     known = [name for name in known if caller.only_agent in (None, name)]
     usable = await _usable(caller, pieces, found.refused)
     async with transaction(caller.pool) as db:
@@ -159,6 +160,10 @@ async def _store(caller: Caller, pieces: Sequence[reading.Piece]) -> list[str]:
         if agent not in known:
             reason = f"There is no agent {clip(agent)!r}. Register it, or name one in the attribute `strop.agent`."
             reason = f"This token is for {caller.only_agent} only." if caller.only_agent else reason
+            found.refused += [reason] * (len(runs) + len(feedback))
+            continue
+        if agent in archived:
+            reason = f"{agent} is archived. `strop unarchive {agent}` brings it back."
             found.refused += [reason] * (len(runs) + len(feedback))
             continue
         ref = Ref(workspace=caller.workspace, agent=agent)
