@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from strop.cli.output import JsonFlag, emit, working
+from strop.cli.output import JsonFlag, emit, note, working
 from strop.core.values import Json, counted
 from strop.errors import InputError, RefusedError
 from strop.home import Home
 
 if TYPE_CHECKING:
     from strop.store.backups import Contents
+
+_UNDONE = [
+    "A token that was revoked since the backup works again. In each workspace, see `strop token list`, and revoke it.",
+    "A subject who was forgotten since is back, and Strop keeps no list of them. Run `strop forget` for each again.",
+]
 
 
 def backup(
@@ -56,7 +61,9 @@ def restore(
         asyncio.run(backups.restore(url, file))
     when = "within half a minute" if embedded.is_running(Home.current()) else "once Strop is running (`strop up`)"
     restored = f"Restored {_described(contents)}, as of {contents.taken_at:%Y-%m-%d %H:%M} UTC."
-    emit(as_json, _shown(file, contents), f"{restored} The agents go on {when}.")
+    emit(as_json, _shown(file, contents) | {"warnings": _UNDONE}, f"{restored} The agents go on {when}.")
+    for warning in _UNDONE:
+        note(warning)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import stat
-import uuid
 import zipfile
 from contextlib import asynccontextmanager
 
@@ -16,20 +15,6 @@ from tests.agents import Agent, complaints, router, topics
 from tests.stack import Stack, wait_until
 
 EVERY_TABLE = "select tablename from pg_tables where schemaname = current_schema() and tablename <> 'migrations'"
-
-
-@pytest.fixture
-def new_database(stack):
-    made = []
-
-    def make():
-        made.append(f"test_{uuid.uuid4().hex}")
-        stack.sql(f"create database {made[-1]}")
-        return stack.database_url.replace("/postgres?", f"/{made[-1]}?")
-
-    yield make
-    for name in made:
-        stack.sql(f"drop database {name} with (force)")
 
 
 @asynccontextmanager
@@ -156,7 +141,9 @@ def test_a_fresh_home_goes_on_from_a_backup(tmp_path):
     assert stat.S_IMODE(file.stat().st_mode) == 0o600
 
     new = Stack(tmp_path / "new")
-    assert new.json("restore", file)["agents"] == 2 and not new.processes()
+    restored = new.run("restore", file)
+    assert "Restored 2 agents" in restored.stdout and not new.processes()
+    assert "revoked" in restored.stderr and "strop forget" in restored.stderr
     with new, Api(new.url, token) as reader, Api(new.url, new.token) as api:
         wait_until(lambda: new.sql("select from agents where agent = $1 and live = 1", rolling.name))
         wait_until(lambda: new.sql("select from feedback where outcome and digested"))
