@@ -1,6 +1,7 @@
 """`strop retention`, `strop forget`, `strop archive` and `strop unarchive`."""
 
 import sys
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -16,6 +17,12 @@ _KINDS = {
     "cases": ("case", "cases"),
     "traces": ("trace", "traces"),
 }
+
+
+class Way(StrEnum):
+    subject = "subject"
+    author = "author"
+    conversation = "conversation"
 
 
 def retention(
@@ -37,6 +44,9 @@ def forget(
     subject: Annotated[
         str, typer.Argument(metavar="SUBJECT", help="A run's subject or conversation, or an author of feedback.")
     ],
+    ways: Annotated[
+        list[Way] | None, typer.Option("--as", help="What the name is, if it may be several people's. Repeatable.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would be erased.")] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     as_json: JsonFlag = False,
@@ -48,7 +58,7 @@ def forget(
     with connect() as api:
         if dry_run or not yes:
             with working("Looking"):
-                found = api.forget(subject, dry_run=True)
+                found = api.forget(subject, ways or (), dry_run=True)
             if dry_run or not (found["agents"] or found["traces"]):
                 return emit(as_json, found, _described(found))
             note(_described(found))
@@ -56,18 +66,22 @@ def forget(
                 raise InputError("Nothing was erased. This cannot be undone, so add --yes.")
             typer.confirm("This cannot be undone. Erase them?", abort=True, err=True)
         with working("Erasing"):
-            erased = api.forget(subject)
+            erased = api.forget(subject, ways or ())
     return emit(as_json, erased, _described(erased))
 
 
 def _described(erased: Json) -> str:
+    left = [f"Other records have that name as their {way}, and stay: see `--as {way}`." for way in erased["left_as"]]
     if not (erased["agents"] or erased["traces"]):
-        return "This workspace holds nothing of that subject."
+        return "\n".join(["This workspace holds nothing of that subject.", *left])
     records = ", ".join(counted(erased[kind], *nouns) for kind, nouns in _KINDS.items() if erased[kind])
     where = f" from {', '.join(erased['agents'])}" if erased["agents"] else ""
     lines = [f"{'Would erase' if erased['dry_run'] else 'Erased'} {records or 'their signals'}{where}."]
     if erased["histories"]:
         lines[0] += f" So too the copies in {counted(erased['histories'], 'history', 'histories')}."
+    if erased["matched_as"]:
+        lines.append(f"The name matched as {' and '.join(erased['matched_as'])}.")
+    lines += left
     if erased["versions"]:
         lines.append("Versions cannot change, and these quote the subject:")
         lines += [f"  {each['agent']} v{each['version']}: {', '.join(each['files'])}" for each in erased["versions"]]

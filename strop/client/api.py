@@ -168,8 +168,10 @@ class Api:
         body = json.dumps({"runs": runs, "feedback": feedback})
         return self._send("PATCH", "/v1/retention", content=body, headers={"Content-Type": "application/json"})
 
-    def forget(self, subject: str, *, dry_run: bool = False) -> Json:
-        return self._post("/v1/forget", {"subject": subject, "dry_run": dry_run})
+    def forget(self, subject: str, ways: Sequence[str] = (), *, dry_run: bool = False) -> Json:
+        """It takes as long as the workspace is large, so only connecting has a time limit."""
+        body = {"subject": subject, "as": list(ways), "dry_run": dry_run}
+        return self._post("/v1/forget", body, timeout=(5, None, PATIENCE, PATIENCE))
 
     def archive(self, agent: str) -> Json:
         return self._send("PUT", _path(agent, "/archive"))
@@ -273,8 +275,9 @@ class Api:
         except (OSError, HTTPException):
             raise self._silence() from None
 
-    def _post(self, path: str, body: Json) -> Json:
-        return self._send("POST", path, content=json.dumps(body), headers={"Content-Type": "application/json"})
+    def _post(self, path: str, body: Json, **options: Json) -> Json:
+        headers = {"Content-Type": "application/json"}
+        return self._send("POST", path, content=json.dumps(body), headers=headers, **options)
 
     def _send(self, method: str, path: str, **options: Json) -> Json:
         import httpx2

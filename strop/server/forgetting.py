@@ -6,6 +6,7 @@ Their own records say what to look for, so those go last: an erasure that is cut
 import asyncio
 import logging
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
@@ -13,14 +14,16 @@ from temporalio.api.history.v1 import History
 
 from strop.core import messages as m
 from strop.core.explain.histories import Entry, job_of, owner_of
+from strop.core.safety import namesakes
 from strop.core.safety.erasure import Theirs
+from strop.core.safety.namesakes import Way
 from strop.core.values import counted
 from strop.errors import RefusedError, StropError
 from strop.histories import blanking, ending, visible
 from strop.server.context import Caller
 from strop.server.routes import audit
 from strop.steps import signals
-from strop.store import agents, copies, cycles, forgetting, histories
+from strop.store import agents, copies, cycles, forgetting, histories, subjects
 from strop.store.database import transaction
 
 PATIENCE = 60  # seconds, for a cycle to end or a workflow to start afresh
@@ -39,6 +42,8 @@ class Quoting(BaseModel):
 
 class Erased(BaseModel):
     dry_run: bool
+    matched_as: list[Way]
+    left_as: list[Way]  # in these ways the name matches other records, which stay
     agents: list[str]
     runs: int
     feedback: int
@@ -74,7 +79,7 @@ class _Holder:
         return history.SerializeToString() if history else None
 
     async def _blanked(self, raw: bytes | None) -> bytes | None:
-        names = forgetting.spellings([self.theirs.subject])
+        names = subjects.spellings([self.theirs.subject])
         if not (raw and (self.theirs or any(name.encode() in raw for name in names))):
             return None
         return await asyncio.to_thread(blanking.blanked, raw, self.theirs)
@@ -101,7 +106,7 @@ class _Holder:
             else:
                 await self.caller.conductor.ask(ref, m.Reject(by=self.caller.name, cycle=waiting.cycle, reason=DROPPED))
         if snapshots:
-            await copies.blank_candidates(pool, ref, snapshots, files)
+            await copies.blank_candidates(pool, ref, self.theirs, snapshots, files)
         await copies.blank(pool, ref, self.theirs)
 
     async def blank_histories(self) -> None:
@@ -141,16 +146,19 @@ async def _listed(caller: Caller, prefix: str) -> dict[m.Ref | None, list[Entry]
     return found
 
 
-async def _holders(caller: Caller, subject: str) -> list[_Holder]:
+async def _holders(caller: Caller, subject: str, asked: Collection[Way]) -> tuple[list[_Holder], namesakes.Reading]:
     pool, workspace = caller.pool, caller.workspace
+    refs = await subjects.agents(pool, workspace)
+    matches = [await subjects.matches(pool, ref, subject) for ref in refs]
+    reading = namesakes.read(matches, asked)
     listed, found = await _listed(caller, f"strop/{workspace}/"), []
-    for name in sorted(await agents.names(pool, workspace) + await agents.names(pool, workspace, archived=True)):
-        ref = m.Ref(workspace=workspace, agent=name)
-        holder = _Holder(caller, ref, await forgetting.find(pool, ref, subject))
+    for ref, match in zip(refs, matches, strict=True):
+        theirs = await forgetting.find(pool, ref, subject, reading.ways, namesakes.joined(match, reading.ways))
+        holder = _Holder(caller, ref, theirs)
         await holder.look_in_histories(listed[ref])
         if holder.theirs or holder.histories:
             found.append(holder)
-    return found
+    return found, reading
 
 
 async def _require_quiet(holder: _Holder) -> None:
@@ -174,7 +182,9 @@ async def _erase(holder: _Holder, quoting: list[Quoting]) -> None:
     await _clear(holder)
     await _require_quiet(holder)
     async with transaction(caller.pool) as db:
-        theirs = holder.theirs = await forgetting.find(db, ref, holder.theirs.subject)  # with the last signals
+        subject, ways = holder.theirs.subject, holder.theirs.ways
+        match = namesakes.joined(await subjects.matches(db, ref, subject, ways), ways)  # with the last signals
+        theirs = holder.theirs = await forgetting.find(db, ref, subject, ways, match, holder.theirs)
         await forgetting.erase(db, ref, theirs)
         gone = f"{counted(len(theirs.runs), 'run')}, {counted(len(theirs.feedback), 'feedback item')}"
         versions = ", ".join(f"v{each.version}" for each in quoting if each.agent == ref.agent)
@@ -194,12 +204,14 @@ async def _wait_for_temporal(caller: Caller, deleted: list[Entry]) -> None:
         log.warning("Temporal has taken the order to delete a forgotten subject's histories, and has yet to do it.")
 
 
-async def forget(caller: Caller, subject: str, *, dry_run: bool) -> Erased:
-    holders = await _holders(caller, subject)
+async def forget(caller: Caller, subject: str, asked: Collection[Way], *, dry_run: bool) -> Erased:
+    holders, reading = await _holders(caller, subject, asked)
     runs = [run for holder in holders for run in holder.theirs.runs]
-    traces = await forgetting.traces(caller.pool, caller.workspace, subject, runs)
+    traces = await subjects.traces(caller.pool, caller.workspace, subject, reading.ways, runs)
     erased = Erased(
         dry_run=dry_run,
+        matched_as=reading.matched,
+        left_as=reading.left,
         agents=[holder.ref.agent for holder in holders],
         runs=len(runs),
         feedback=sum(len(holder.theirs.feedback) for holder in holders),
@@ -213,7 +225,7 @@ async def forget(caller: Caller, subject: str, *, dry_run: bool) -> Erased:
         ],
     )
     if not dry_run:
-        await forgetting.erase_traces(caller.pool, caller.workspace, traces)  # first, or a late span remakes a run
+        await subjects.erase_traces(caller.pool, caller.workspace, traces)  # first, or a late span remakes a run
         if traces and not holders:
             await audit.note(caller, "forgot", f"erased a subject's records: {counted(len(traces), 'trace')}")
         for holder in holders:

@@ -8,5 +8,5 @@ cycles                  cycles, workings, replies
 publishing and rollout  errands, exposures
 looking back            journal, story, quality, browsing, origins, reruns, histories, counters, traces
 access                  tokens, sign_ins
-letting go              retention, pruning, forgetting, copies
+letting go              retention, stubs, pruning, candidates, subjects, forgetting, copies
 """

@@ -1,18 +1,18 @@
 """Where Strop's own work may quote a subject: what cycles leave behind, and the files of versions and candidates."""
 
 import asyncio
-import re
 from collections.abc import Collection, Sequence
 
 from strop.core.agent.snapshot import File
 from strop.core.messages import Ref
 from strop.core.safety.erasure import Theirs
 from strop.core.values import Json
+from strop.store.candidates import delete_files, may_change, named_in
 from strop.store.database import Db, Pool, key, transaction
 
 BATCH = 500
+LARGE_BATCH = 10  # of rows that may hold a megabyte
 _MINE = "workspace = $1 and agent = $2"
-_SNAPSHOT = re.compile(r"\b[0-9a-f]{64}\b")
 
 # A table that comes to hold users' words, or sentences made from them, needs a line here.
 QUOTING = {
@@ -54,21 +54,22 @@ async def _blank_rows(pool: Pool, ref: Ref, theirs: Theirs, table: str, columns:
     settings = ", ".join(f"{column} = ${place}" for place, column in enumerate(columns, 2))
     async with pool.acquire() as db, db.transaction():
         rows = await db.cursor(f"select ctid, {', '.join(columns)} from {table} where {where} for update", *key(ref))
-        while batch := await rows.fetch(BATCH):
+        while batch := await rows.fetch(LARGE_BATCH if table in ("workings", "reports", "errands") else BATCH):
             await db.executemany(
                 f"update {table} set {settings} where ctid = $1", await asyncio.to_thread(changed, batch)
             )
 
 
-async def _blanked_files(db: Db, ref: Ref, theirs: Theirs, hashes: Collection[str]) -> dict[str, File]:
-    """Those that quote them, by the hash that each has now."""
-    found = {}
-    for name in hashes:
-        content = await db.fetchval("select content from files where workspace = $1 and hash = $2", ref.workspace, name)
-        text = content.decode(errors="replace")
-        if (new := await asyncio.to_thread(theirs.quotes.blank, text)) != text:
-            found[name] = File(new.encode())
-    return found
+async def _blanked(db: Db, ref: Ref, theirs: Theirs, name: str) -> File | None:
+    """None if the file does not quote them."""
+    query = "select content from files where workspace = $1 and hash = $2"
+    text = (await db.fetchval(query, ref.workspace, name) or b"").decode(errors="replace")
+    new = await asyncio.to_thread(theirs.quotes.blank, text)
+    return File(new.encode()) if new != text else None
+
+
+async def _quoting(db: Db, ref: Ref, theirs: Theirs, hashes: Collection[str]) -> set[str]:
+    return {name for name in hashes if await _blanked(db, ref, theirs, name)}
 
 
 async def versions(db: Db, ref: Ref, theirs: Theirs) -> dict[int, list[str]]:
@@ -79,7 +80,7 @@ async def versions(db: Db, ref: Ref, theirs: Theirs) -> dict[int, list[str]]:
            where v.workspace = $1 and agent = $2 order by 1, 2""",
         *key(ref),
     )
-    quoting = await _blanked_files(db, ref, theirs, {row["hash"] for row in rows})
+    quoting = await _quoting(db, ref, theirs, {row["hash"] for row in rows})
     found: dict[int, list[str]] = {}
     for row in rows:
         if row["hash"] in quoting:
@@ -87,45 +88,43 @@ async def versions(db: Db, ref: Ref, theirs: Theirs) -> dict[int, list[str]]:
     return found
 
 
-async def candidates(db: Db, ref: Ref, theirs: Theirs) -> tuple[list[str], dict[str, File]]:
-    """The agent's snapshots that quote them in a file which no version has, and those files blanked."""
-    named = await db.fetch(
-        f"""select body::text from workings where {_MINE} union all select snapshot from grounds where {_MINE}
-            union all select proposal::text from cycles where {_MINE} and proposal is not null""",
+async def candidates(db: Db, ref: Ref, theirs: Theirs) -> tuple[list[str], set[str]]:
+    """The agent's snapshots that quote them in a file which no version has, and the hashes of those files."""
+    rows = await db.fetch(
+        f"""
+        select hash as snapshot, entry.value ->> 0 as file from snapshots, jsonb_each(tree) entry
+        where workspace = $1 and hash = any(array(
+            select {named_in("body")} from workings where {_MINE}
+            union select {named_in("proposal")} from cycles where {_MINE}
+            union select snapshot from grounds where {_MINE} union select snapshot from scores where {_MINE}
+        ))
+        """,
         *key(ref),
     )
-    rows = await db.fetch(
-        """
-        select hash as snapshot, entry.value ->> 0 as file from snapshots, jsonb_each(tree) entry
-        where workspace = $1 and hash = any($2) and entry.value ->> 0 not in (
-            select held.value ->> 0 from snapshots, jsonb_each(tree) held
-            where workspace = $1 and hash in (select snapshot from versions where workspace = $1)
-        )
-        """,
+    unpublished = await db.fetch(
+        """select unnest($2::text[]) except select held.value ->> 0 from snapshots, jsonb_each(tree) held
+           where workspace = $1 and hash in (select snapshot from versions where workspace = $1)""",
         ref.workspace,
-        {name for row in named for name in _SNAPSHOT.findall(row[0])},
+        {row["file"] for row in rows},
     )
-    files = await _blanked_files(db, ref, theirs, {row["file"] for row in rows})
+    files = await _quoting(db, ref, theirs, [row[0] for row in unpublished])
     return list({row["snapshot"] for row in rows if row["file"] in files}), files
 
 
-async def blank_candidates(pool: Pool, ref: Ref, snapshots: Sequence[str], files: dict[str, File]) -> None:
+async def blank_candidates(pool: Pool, ref: Ref, theirs: Theirs, snapshots: Sequence[str], files: set[str]) -> None:
     """They keep their names, so a cycle's story and `strop why` still find them."""
-    workspace = ref.workspace
+    workspace, now = ref.workspace, {}
     async with transaction(pool) as db:
-        await db.execute("set local strop.forgetting = 'on'")
-        new = [(workspace, file.hash, file.content) for file in files.values()]
-        await db.executemany("insert into files values ($1, $2, $3) on conflict do nothing", new)
+        await may_change(db, workspace)
+        for name in files:
+            if file := await _blanked(db, ref, theirs, name):
+                now[name], query = file.hash, "insert into files values ($1, $2, $3) on conflict do nothing"
+                await db.execute(query, workspace, file.hash, file.content)
         unpublished = "workspace = $1 and hash not in (select snapshot from versions where workspace = $1)"
         for name, tree in await db.fetch(
             f"select hash, tree from snapshots where {unpublished} and hash = any($2) for update", workspace, snapshots
         ):
-            tree = {path: [files[held].hash if held in files else held, *rest] for path, (held, *rest) in tree.items()}
+            tree = {path: [now.get(held, held), *rest] for path, (held, *rest) in tree.items()}
             query = "update snapshots set tree = $3, blanked = true where workspace = $1 and hash = $2"
             await db.execute(query, workspace, name, tree)
-        await db.execute(
-            """delete from files where workspace = $1 and hash = any($2)
-               and hash not in (select held.value ->> 0 from snapshots, jsonb_each(tree) held where workspace = $1)""",
-            workspace,
-            list(files),
-        )
+        await delete_files(db, workspace, files)

@@ -1,42 +1,37 @@
-"""Finding and deleting a subject's own records. `copies` deals with what Strop has made of them.
+"""What Strop made of a subject's records, and deleting both. `copies` deals with where they are quoted.
 
-Subjects have no index, which would slow intake. Bodies are sifted as text and then read here, since PostgreSQL's JSON
-operators fail on a body that holds \\u0000.
+A subject may have any number of records, so only their ids are held, and the rows are read a batch at a time.
 """
 
 import asyncio
-import json
-from collections.abc import Collection, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from strop.core.agent.manifest import Manifest
 from strop.core.feedback.cases import Case, case_id
 from strop.core.feedback.conversations import before_answer
 from strop.core.messages import Ref
-from strop.core.safety.erasure import SENT, Theirs, filed_under
+from strop.core.safety.erasure import SENT, Theirs, with_expired
 from strop.core.safety.mentions import Quotes, texts_in
+from strop.core.safety.namesakes import Match, Way
 from strop.core.values import Json
-from strop.store import agents, cases, digest, intake
+from strop.store import agents, cases, digest, intake, stubs
 from strop.store.database import Db, key, lock_cases
 
+BATCH = 500
 OTHERS = 2_000  # how many other runs, feedback items and suite cases show what is common talk
 _MINE = "workspace = $1 and agent = $2"
-_NAMING = "exists (select from unnest($3::text[]) name where strpos(body::text, name) > 0)"
-_ON_SPANS = ("user.id", "session.id", "gen_ai.conversation.id")
 
 
-def spellings(names: Iterable[str]) -> list[str]:
-    """As they may stand in JSON, where a sender's id may also be a number."""
-    return list({json.dumps(name, ensure_ascii=escaped)[1:-1] for name in names for escaped in (True, False)})
+def _batches(ids: Iterable[str]) -> list[list[str]]:
+    ordered = sorted(ids)
+    return [ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)]
 
 
-async def _rows(db: Db, ref: Ref, table: str, where: str, *arguments: object) -> dict[str, Json]:
-    rows = await db.fetch(f"select * from {table} where {_MINE} and {where}", *key(ref), *arguments)
-    return {row["id"]: row for row in rows}
-
-
-async def _naming(db: Db, ref: Ref, table: str, names: Iterable[str]) -> dict[str, Json]:
-    return await _rows(db, ref, table, _NAMING, [f'"{name}"' for name in spellings(names)])
+async def _read(db: Db, ref: Ref, table: str, ids: Iterable[str]) -> AsyncIterator[list[Json]]:
+    for batch in _batches(ids):
+        yield await db.fetch(f"select * from {table} where {_MINE} and id = any($3)", *key(ref), batch)
 
 
 async def live_manifest(db: Db, ref: Ref) -> Manifest:
@@ -50,33 +45,53 @@ async def cases_of_run(db: Db, ref: Ref, manifest: Manifest, run: Json) -> list[
     return [] if asked is None else [case_id(asked), case_id(whole)]
 
 
-async def find(db: Db, ref: Ref, subject: str) -> Theirs:
-    homonym = await _own_conversation(db, ref, subject)
-    runs, beside = await _runs(db, ref, subject, homonym)
-    talks = {run["conversation"] for run in runs.values()} - {run["conversation"] for run in beside.values()}
-    theirs = Theirs(subject, Quotes(subject), set(runs), conversations=(talks - {None}) | homonym)
-    feedback = await _feedback(db, ref, theirs)
-    query = f"select case_id from case_subjects where {_MINE} and subject = $3"
-    drawn = {row[0] for row in await db.fetch(query, *key(ref), filed_under(subject))}
-    if not (theirs or drawn):
+async def find(
+    db: Db, ref: Ref, subject: str, ways: Collection[Way], match: Match, earlier: Theirs | None = None
+) -> Theirs:
+    """Adds their cases and their words to the match. The words of an `earlier` finding are not learned again."""
+    theirs = Theirs(subject, earlier.quotes if earlier else Quotes(subject), ways, **vars(match))
+    if not theirs:
         return theirs
+    known = earlier or Theirs(subject, theirs.quotes)
 
-    manifest = await live_manifest(db, ref)
-    for run in runs.values():
-        drawn.update(await cases_of_run(db, ref, manifest, run))
-    for run in beside.values():  # a case of a shared conversation holds their turns too
-        alone, whole = await cases_of_run(db, ref, manifest, run) or ("", "")
-        theirs.cases.update({whole} - {alone})
-    rated = {item["case_id"] for item in feedback.values() if item["case_id"]}
-    others = await _others(db, ref, theirs, [item["run"] for item in feedback.values()], drawn | rated)
-    known = await cases.by_id(db, ref, drawn | rated | theirs.cases)
-    theirs.cases &= known.keys()
-    await _sort_cases(db, ref, theirs, known.values(), drawn, others)
+    async def learn(bodies: Sequence[Json], ids: Iterable[str] = ()) -> None:
+        await asyncio.to_thread(theirs.quotes.learn, [*_said(bodies), *ids])
 
-    own = [row["body"] for row in (*runs.values(), *feedback.values())] + [vars(known[name]) for name in theirs.cases]
-    own += [item["grade"] for item in feedback.values() if item["grade"]]
-    ids = [*runs, *feedback, *theirs.conversations]
-    theirs.quotes = await asyncio.to_thread(Quotes, subject, [*_said(own), *ids], _said(others, "id", "conversation"))
+    expired = defaultdict(list)
+    for case, stub in theirs.stubs:
+        expired[case].append(stub)
+    drawn = set(expired)
+    async for runs in _read(db, ref, "runs", theirs.runs):
+        manifest = await live_manifest(db, ref)  # with no run, the agent may not be registered yet
+        for run in runs:
+            drawn.update(await cases_of_run(db, ref, manifest, run))
+        new = [run for run in runs if run["id"] not in known.runs]
+        await learn([run["body"] for run in new], [run["id"] for run in new])
+    async for runs in _read(db, ref, "runs", theirs.beside):  # a case of a shared conversation holds their turns too
+        for run in runs:
+            alone, whole = await cases_of_run(db, ref, manifest, run) or ("", "")
+            theirs.cases.update({whole} - {alone})
+    rated, rated_runs = defaultdict(list), set()
+    async for items in _read(db, ref, "feedback", theirs.feedback):
+        for item in items:
+            rated[item["case_id"]].append(item["id"])
+            rated_runs.add(item["run"])
+        new = [item for item in items if item["id"] not in known.feedback]
+        await learn([item[part] for item in new for part in ("body", "grade") if item[part]], [i["id"] for i in new])
+
+    touched = (drawn | rated.keys() | theirs.cases) - {None}
+    others = await _others(db, ref, theirs, rated_runs - {None}, touched)
+    asked = {case_id(body.get("input")) async for bodies in _bodies(db, ref, others) for body in bodies}
+    for batch in _batches(touched):
+        found = await cases.by_id(db, ref, batch)
+        theirs.cases -= set(batch) - found.keys()
+        shared = await _rated_by_others(db, ref, batch, [item for name in batch for item in rated[name]])
+        shared.update(await stubs.answers(db, ref, batch, but=[stub for name in batch for stub in expired[name]]))
+        _sort_cases(theirs, found.values(), drawn, shared, asked)
+        await learn([vars(case) for name, case in found.items() if name in theirs.cases and name not in known.cases])
+    await learn([], theirs.conversations)
+    async for bodies in _bodies(db, ref, others):
+        await asyncio.to_thread(theirs.quotes.discount, _said(bodies, "id", "conversation"))
     return theirs
 
 
@@ -84,58 +99,47 @@ def _said(bodies: Sequence[Json], *more: str) -> list[str]:
     return list(texts_in([body.get(name) for body in bodies for name in (*SENT, *more)]))
 
 
-async def _own_conversation(db: Db, ref: Ref, subject: str) -> set[str]:
-    """The conversation of that name, unless someone else had it: customer 42 is not conversation 42."""
-    turns = await _rows(db, ref, "runs", "conversation = $3", subject)
-    return {subject} if all(run["body"].get("subject", subject) == subject for run in turns.values()) else set()
+async def _others(
+    db: Db, ref: Ref, theirs: Theirs, rated_runs: set[str], touched: Collection[str]
+) -> dict[str, set[str]]:
+    """Ids, by table."""
+
+    async def latest(table: str, but: Collection[str], where: str = "true") -> set[str]:
+        query = f"select id from {table} where {_MINE} and {where} and seq > 0 and id <> all($3) order by seq desc"
+        return {row[0] for row in await db.fetch(f"{query} limit {OTHERS}", *key(ref), but)}
+
+    return {
+        "runs": await latest("runs", theirs.runs) | (rated_runs - theirs.runs),
+        "feedback": await latest("feedback", theirs.feedback),
+        "cases": await latest("cases", touched, "source = 'suite' and not retired"),
+    }
 
 
-async def _runs(db: Db, ref: Ref, subject: str, homonym: set[str]) -> tuple[dict[str, Json], dict[str, Json]]:
-    """Theirs, with the nameless turns of their conversations; and other subjects' turns in those."""
-    named = await _naming(db, ref, "runs", [subject])
-    runs = {name: run for name, run in named.items() if run["body"].get("subject") == subject}
-    if not (talks := homonym | {run["conversation"] for run in runs.values() if run["conversation"]}):
-        return runs, {}
-    turns = await _rows(db, ref, "runs", "conversation = any($3)", talks)
-    runs |= {name: run for name, run in turns.items() if "subject" not in run["body"]}
-    return runs, {name: run for name, run in turns.items() if name not in runs}
+async def _bodies(db: Db, ref: Ref, others: dict[str, set[str]]) -> AsyncIterator[list[Json]]:
+    """The suite's inputs are left out, since its owner may have copied theirs."""
+    for table, ids in others.items():
+        async for rows in _read(db, ref, table, ids):
+            yield [{"expected": row["body"]["expected"]} if table == "cases" else row["body"] for row in rows]
 
 
-async def _feedback(db: Db, ref: Ref, theirs: Theirs) -> dict[str, Json]:
-    named = await _naming(db, ref, "feedback", theirs.conversations | {theirs.subject})
-    new = {name: item for name, item in named.items() if theirs.owns(item["body"])}
-    new |= await _rows(db, ref, "feedback", "run = any($3)", theirs.runs) if theirs.runs else {}
-    found: dict[str, Json] = {}
-    while new:
-        found |= new
-        corrections = await _rows(db, ref, "feedback", "replaces = any($3)", list(new))
-        new = {name: item for name, item in corrections.items() if name not in found}
-    theirs.feedback = set(found)
-    return found
-
-
-async def _others(db: Db, ref: Ref, theirs: Theirs, rated_runs: Sequence[str], shaped: Collection[str]) -> list[Json]:
-    latest = f"seq > 0 and id <> all($3) order by seq desc limit {OTHERS}"
-    runs = await _rows(db, ref, "runs", latest, theirs.runs)
-    runs |= await _rows(db, ref, "runs", "id = any($3)", set(rated_runs) - theirs.runs)
-    feedback = await _rows(db, ref, "feedback", latest, theirs.feedback)
-    suite = await _rows(db, ref, "cases", f"source = 'suite' and not retired and {latest}", shaped)
-    # The suite's inputs are left out, since its owner may have copied theirs.
-    answers = [{"expected": case["body"]["expected"]} for case in suite.values()]
-    return [row["body"] for row in (*runs.values(), *feedback.values())] + answers
-
-
-async def _sort_cases(
-    db: Db, ref: Ref, theirs: Theirs, touched: Collection[Case], drawn: Collection[str], others: Sequence[Json]
-) -> None:
-    """A case stays if it is also the owner's or another subject's. `drawn` are those with the input of their runs."""
+async def _rated_by_others(db: Db, ref: Ref, among: Sequence[str], own: Sequence[str]) -> set[str]:
     rows = await db.fetch(
         f"select distinct case_id from feedback where {_MINE} and case_id = any($3) and not replaced and id <> all($4)",
         *key(ref),
-        [case.id for case in touched],
-        theirs.feedback,
+        among,
+        own,
     )
-    rated_by_others, asked_by_others = {row[0] for row in rows}, {case_id(body.get("input")) for body in others}
+    return {row[0] for row in rows}
+
+
+def _sort_cases(
+    theirs: Theirs,
+    touched: Collection[Case],
+    drawn: Collection[str],
+    rated_by_others: Collection[str],
+    asked_by_others: Collection[str],
+) -> None:
+    """A case stays if it is also the owner's or another subject's. `drawn` are those with the input of their runs."""
     for case in touched:
         if case.id in theirs.cases:
             continue
@@ -157,27 +161,31 @@ async def erase(db: Db, ref: Ref, theirs: Theirs) -> None:
     await delete_feedback(db, ref, theirs.feedback)
     await delete_runs(db, ref, theirs.runs)
     for table, column, names in (
-        ("bets", "unit", {theirs.subject, *theirs.runs}),
+        ("bets", "unit", {*theirs.named("subject"), *theirs.runs}),
         ("bets", "feedback", theirs.feedback),
-        ("exposures", "unit", [theirs.subject]),
+        ("exposures", "unit", theirs.named("subject")),
         ("sides", "name", [f"id {name}" for name in theirs.conversations]),
         ("cases", "id", theirs.cases),
         ("case_subjects", "case_id", theirs.cases),
-        ("case_subjects", "subject", [filed_under(name) for name in theirs.conversations]),
+        ("case_subjects", "id", [stub for _, stub in theirs.stubs]),
     ):
         await db.execute(f"delete from {table} where {_MINE} and {column} = any($3)", *key(ref), names)
     await db.execute(f"update feedback set case_id = null where {_MINE} and case_id = any($3)", *key(ref), theirs.cases)
-    manifest, before = await live_manifest(db, ref), await cases.by_id(db, ref, theirs.shaped)
-    await cases.save(db, ref, [await _without(db, ref, manifest, case, theirs) for case in before.values()], before)
+    for batch in _batches(theirs.shaped):
+        manifest = await live_manifest(db, ref)
+        before, answers = await cases.by_id(db, ref, batch), await stubs.answers(db, ref, batch)
+        after = [await _without(db, ref, manifest, case, theirs, answers[name]) for name, case in before.items()]
+        await cases.save(db, ref, after, before)
 
 
-async def _without(db: Db, ref: Ref, manifest: Manifest, case: Case, theirs: Theirs) -> Case:
+async def _without(db: Db, ref: Ref, manifest: Manifest, case: Case, theirs: Theirs, answers: set[str]) -> Case:
     new = await digest.rebuilt(db, ref, manifest, replace(case, struck=False, comment_by=None))
+    new = with_expired(new, case, answers)
     return replace(
         new,
         struck=case.struck,
         retired=new.retired or case.struck,
-        expected_by=None if new.expected_by == theirs.subject else new.expected_by,
+        expected_by=None if new.expected_by in theirs.named("author") else new.expected_by,
     )
 
 
@@ -193,22 +201,3 @@ async def delete_feedback(db: Db, ref: Ref, ids: Collection[str]) -> None:
         *key(ref),
         ids,
     )
-
-
-async def traces(db: Db, workspace: str, subject: str, runs: Iterable[str]) -> list[str]:
-    """Those whose spans are still held. The id of a run that came over OTLP begins with its trace's."""
-    rows = await db.fetch(
-        f"""select trace, trace = any($2) as of_a_run, body from spans
-            where workspace = $1 and (trace = any($2) or {_NAMING})""",
-        workspace,
-        [run.partition("-")[0] for run in runs],
-        spellings([subject]),
-    )
-    named = [(row, row["body"].get("attributes", {})) for row in rows]
-    return list(
-        {row["trace"] for row, on in named if row["of_a_run"] or subject in texts_in([*map(on.get, _ON_SPANS)])}
-    )
-
-
-async def erase_traces(db: Db, workspace: str, names: Sequence[str]) -> None:
-    await db.execute("delete from spans where workspace = $1 and trace = any($2)", workspace, names)

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
-from strop.store.database import Db
+from strop.store import candidates
+from strop.store.database import Db, Pool
 
 BATCH = 1_000
 _TURN = 0x5712_11
@@ -23,6 +24,13 @@ _STILL_TRIED = " or ".join(
         ),
     ]
 )
+# A draft is filed under "introspection", where a queued cycle may yet ask for it.
+_STILL_WORKED_ON = " or ".join(
+    [
+        _OPEN_CYCLE.format("(t.scope = 'cycle ' || cycle or t.scope = 'introspection' and state <> 'waiting')"),
+        _IN_ROLLOUT.format("t.scope = 'watch of v' || live"),
+    ]
+)
 # A publish that waits asks again whether each channel has been told.
 _MAY_BE_ASKED = f"""{_OPEN_CYCLE.format("true")} or exists (
     select from errands e where (e.workspace, e.agent, e.state) = (t.workspace, t.agent, 'pending'))"""
@@ -34,6 +42,7 @@ _FINE_COUNTS = """(workspace, agent) in (
 _LEFTOVERS = (
     ("spans", "at < now() - interval '1 day'"),
     ("model_replies", f"at < now() - interval '7 days' and not {_OF_OPEN_CYCLE}"),
+    ("workings", f"passing_since < now() - interval '7 days' and not ({_STILL_WORKED_ON})"),
     ("model_calls", f"at < now() - interval '90 days' and not {_OF_OPEN_CYCLE}"),
     ("scores", f"at < now() - interval '30 days' and not ({_STILL_TRIED})"),
     ("exposures", f"at < now() - interval '30 days' and not {_IN_ROLLOUT.format('live = t.rollout')}"),
@@ -60,9 +69,11 @@ async def put_off(db: Db, pause: timedelta) -> None:
     await db.execute("update sweeps set due = now() + $1", pause)
 
 
-async def prune(db: Db) -> AsyncIterator[int]:
+async def prune(db: Pool) -> AsyncIterator[int]:
     """Yields the size of each batch, once it is committed."""
     for table, where in _LEFTOVERS:
         batch = f"select ctid from {table} t where {where} limit {BATCH} for update of t skip locked"
         while count := int((await db.execute(f"delete from {table} where ctid = any(array({batch}))")).split()[-1]):
             yield count
+    async for count in candidates.prune(db):
+        yield count

@@ -1,14 +1,13 @@
 """How long a workspace keeps its runs and feedback, and deleting those that are past it, a batch at a time."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from strop.core.messages import Ref
-from strop.core.safety.erasure import filed_under
 from strop.core.values import Json
-from strop.store import forgetting
+from strop.store import forgetting, stubs
 from strop.store.database import Db, Pool, key, lock_cases, transaction
 
 BATCH = 200
@@ -17,13 +16,16 @@ _IN_ROLLOUT = """exists (select from agents a where (a.workspace, a.agent) = (t.
                          and live <> stable and {})"""
 _EXPOSED = """exists (select from exposures e
                       where (e.workspace, e.agent, e.run, e.rollout) = (t.workspace, t.agent, t.id, a.live))"""
-# Unread feedback stays, unless all that it does is wait for a run or an original which has not come in all that time.
+_IS_READ = """exists (select from agents a where (a.workspace, a.agent) = (t.workspace, t.agent)
+                      and live is not null and archived_at is null)"""
+# Unread feedback stays, unless all that it does is wait for a run or an original which has not come in all that time,
+# or for an agent that is archived or was never registered.
 _FEEDBACK_STAYS = f"""
-    not digested and (has_input or run is null and replaces is null
+    not digested and {_IS_READ} and (has_input or run is null and replaces is null
         or exists (select from runs r where (r.workspace, r.agent, r.id) = (t.workspace, t.agent, t.run))
         or exists (select from feedback o where (o.workspace, o.agent, o.id) = (t.workspace, t.agent, t.replaces)))
     or exists (select from feedback n where (n.workspace, n.agent, n.replaces) = (t.workspace, t.agent, t.id)
-               and (n.created_at >= $2 or t.digested and not n.digested))
+               and (n.created_at >= $2 or t.digested and not n.digested and {_IS_READ}))
     or exists (select from cycles c where (c.workspace, c.agent, c.cycle) = (t.workspace, t.agent, t.claimed_by)
                and state in ('queued', 'running', 'waiting'))
     or {_IN_ROLLOUT.format("t.version = live")}
@@ -94,10 +96,7 @@ async def expire_feedback(pool: Pool, workspace: str, before: datetime) -> Async
     async for ref, items in _expired(pool, "feedback", where, workspace, before):
         async with transaction(pool) as db:
             await lock_cases(db, ref)
-            query = "select id, body from runs where workspace = $1 and agent = $2 and id = any($3)"
-            runs = {row[0]: row[1] for row in await db.fetch(query, *key(ref), [item["run"] for item in items])}
-            bodies = [(body, item["case_id"]) for item in items for body in (item["body"], runs.get(item["run"], {}))]
-            await _note_subjects(db, ref, bodies)
+            await stubs.of_feedback(db, ref, items)
             await forgetting.delete_feedback(db, ref, [item["id"] for item in items])
         yield len(items)
 
@@ -120,20 +119,9 @@ async def expire_runs(pool: Pool, workspace: str, before: datetime) -> AsyncIter
             bodies = [
                 (run["body"], case) for run in named for case in await forgetting.cases_of_run(db, ref, manifest, run)
             ]
-            await _note_subjects(db, ref, bodies)
+            await stubs.of_runs(db, ref, bodies)
             await forgetting.delete_runs(db, ref, [run["id"] for run in gone])
         yield len(gone)
-
-
-async def _note_subjects(db: Db, ref: Ref, bodies: Sequence[tuple[Json, str | None]]) -> None:
-    """Each body is that of a run or of feedback, beside a case that may have come from it."""
-    fields = ("subject", "conversation", "author")
-    pairs = {(filed_under(body[name]), case) for body, case in bodies for name in fields if case and name in body}
-    await db.executemany(
-        """insert into case_subjects select $1, $3, $2, id from cases where (workspace, agent, id) = ($1, $2, $4)
-           on conflict do nothing""",
-        [(*key(ref), *pair) for pair in pairs],
-    )
 
 
 async def expired_histories(db: Db, workspace: str, before: datetime) -> list[tuple[str, str]]:

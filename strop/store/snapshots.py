@@ -5,19 +5,29 @@ from collections.abc import Collection
 from strop.core.agent.manifest import MANIFEST, Manifest, parse_manifest
 from strop.core.agent.snapshot import MAX_FILE_BYTES, File, Files, snapshot_hash, tree
 from strop.errors import NotFoundError
-from strop.store.database import Db
+from strop.store.database import Db, Pool, transaction
 
 
-async def save(db: Db, workspace: str, files: Files) -> str:
-    contents = {file.hash: file.content for file in files.values()}
-    known = await db.fetch("select hash from files where workspace = $1 and hash = any($2)", workspace, [*contents])
-    new = sorted(contents.keys() - {row["hash"] for row in known})
-    await db.executemany(
-        "insert into files values ($1, $2, $3) on conflict do nothing",
-        [(workspace, name, contents[name]) for name in new],
-    )
-    name = snapshot_hash(files)
-    await db.execute("insert into snapshots values ($1, $2, $3) on conflict do nothing", workspace, name, tree(files))
+async def lock(db: Db, workspace: str, *, alone: bool = False) -> None:
+    """Until the transaction ends. Whoever deletes files is alone, since a save counts on those that it finds."""
+    query = f"select pg_advisory_xact_lock{'' if alone else '_shared'}(hashtextextended($1, 0))"
+    await db.execute(query, f"files of {workspace}")
+
+
+async def save(pool: Pool, workspace: str, files: Files) -> str:
+    contents, name = {file.hash: file.content for file in files.values()}, snapshot_hash(files)
+    async with transaction(pool) as db:
+        await lock(db, workspace)
+        known = await db.fetch("select hash from files where workspace = $1 and hash = any($2)", workspace, [*contents])
+        new = sorted(contents.keys() - {row["hash"] for row in known})
+        await db.executemany(
+            "insert into files values ($1, $2, $3) on conflict do nothing",
+            [(workspace, held, contents[held]) for held in new],
+        )
+        query = "insert into snapshots values ($1, $2, $3) on conflict do nothing"
+        await db.execute(query, workspace, name, tree(files))
+        query = "update snapshots set used_on = default where workspace = $1 and hash = $2 and used_on < current_date"
+        await db.execute(query, workspace, name)
     return name
 
 

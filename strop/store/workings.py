@@ -13,6 +13,9 @@ from strop.store.database import Db, key
 
 Model = TypeVar("Model", bound=BaseModel)
 
+# No page, report or later cycle reads these, so a sweep deletes them once the work has ended.
+_PASSING = ("by rule", "Opening", "Progress", "Lessons", "Met", "Studied", "Draft", "Rerun")
+
 
 @dataclass(frozen=True)
 class Workings:
@@ -35,13 +38,15 @@ class Workings:
     async def put(self, value: BaseModel, name: str = "") -> None:
         await self.db.execute(
             """
-            insert into workings values ($1, $2, $3, $4, $5)
-            on conflict (workspace, agent, scope, name) do update set body = excluded.body
+            insert into workings values ($1, $2, $3, $4, $5, case when $6 then now() end)
+            on conflict (workspace, agent, scope, name) do update
+            set body = excluded.body, passing_since = excluded.passing_since
             """,
             *key(self.ref),
             self.scope,
             name or type(value).__name__,
             value.model_dump(mode="json"),
+            name in _PASSING or type(value).__name__ in _PASSING,
         )
 
     async def get(self, model: type[Model], name: str = "") -> Model | None:

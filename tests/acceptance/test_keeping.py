@@ -3,6 +3,7 @@
 import asyncio
 import json
 import zlib
+from datetime import UTC, datetime
 
 import httpx2
 import pytest
@@ -10,12 +11,17 @@ from temporalio.api.history.v1 import History
 from temporalio.client import WorkflowHistory
 
 from strop.client.api import Api
+from strop.core.messages import Delivery, Ref
+from strop.core.propose.candidates import Choice
 from strop.core.safety.mentions import FILLER
 from strop.errors import InputError, RefusedError
 from strop.histories import visible
-from strop.store import database, pruning
+from strop.steps import signals
+from strop.steps.search import Progress
+from strop.store import database, pruning, retention, snapshots
+from strop.store.workings import Workings
 from strop.workers import archivist, sweeper
-from tests.agents import Agent, complaints, router, topics, unique_name
+from tests.agents import Agent, complaints, packed, router, topics, unique_name
 from tests.histories import replay
 
 SUBJECT, MARKER, KEPT = "zoë-quill", "mk7731secret", "kp4410public"
@@ -136,11 +142,11 @@ async def test_a_forgotten_subject_is_left_in_versions_alone(stack, own, workspa
     before = await tables_with(pool, workspace, MARKER)
     assert before >= {"runs", "feedback", "cases", "outcomes", "spans", "workings", "grounds", "reports", "files"}
     assert holds(await in_temporal(temporal, agent), [MARKER])
-    refused = stack.run("--workspace", workspace, "forget", SUBJECT, input="y\n")
+    refused = stack.run("--workspace", workspace, "forget", SUBJECT, "--as", "subject", "--as", "author", input="y\n")
     assert refused.returncode == 2 and "--yes" in refused.stderr and f"{agent.name} v2: notes.txt" in refused.stderr
     assert await tables_with(pool, workspace, MARKER) >= before
 
-    erased = own.forget(SUBJECT)
+    erased = own.forget(SUBJECT, ["subject", "author"])
     assert (erased["runs"], erased["feedback"], erased["traces"]) == (5, 9, 1)
     assert erased["versions"] == [{"agent": agent.name, "version": 2, "files": ["notes.txt"]}]
     assert await tables_with(pool, workspace, MARKER, SUBJECT, "talk-of-theirs") == {"files"}
@@ -173,6 +179,118 @@ def test_a_conversation_that_someone_else_had_is_not_the_subject_of_that_name(ow
     agent.send_runs([{"id": n, "subject": who, "conversation": talk} for n, (who, talk) in enumerate(turns)])
     assert [own.forget(name)["runs"] for name in ("42", "43")] == [2, 1]
     assert {run["conversation"] for run in own.runs(agent.name)["items"]} == {"42"}
+    assert own.forget("42")["left_as"] == ["conversation"] and own.forget("42", ["conversation"])["runs"] == 2
+
+
+def test_namesakes_are_erased_only_one_by_one(own, workspace):
+    agent, other = (Agent.register(own, router(), workspace) for _ in range(2))
+    agent.send_runs([{"id": "mine", "subject": "42"}, {"id": "sams", "subject": "sam"}])
+    agent.send([{"id": "own", "run": "mine", "score": 1, "author": "42"}])
+    assert own.forget("42", dry_run=True)["matched_as"] == ["subject", "author"], "they rated only their own run"
+    agent.send([{"id": "review", "run": "sams", "score": 1, "author": "42"}])
+    other.send_runs([{"id": "nameless", "conversation": "42"}])
+    with pytest.raises(RefusedError, match=r"subject` picks 1 run and 1 f.*author` picks 2 f.*conversation` picks 1 r"):
+        own.forget("42")
+    erased = own.forget("42", ["subject"])
+    assert (erased["runs"], erased["feedback"], erased["left_as"]) == (1, 1, ["author", "conversation"])
+    assert [item["id"] for item in own.feedback(agent.name)["items"]] == ["review"] and own.runs(other.name)["items"]
+
+
+async def test_feedback_for_an_agent_that_was_never_registered_is_forgotten_and_expires(own, workspace, pool):
+    items = [{"id": name, "input": "refund", "score": 0, "author": name} for name in ("zoe", "sam")]
+    delivery = Delivery(ref=Ref(workspace=workspace, agent="unknown"), run="r", first=0)
+    await signals.store(pool, delivery, [json.dumps(items).encode()])
+    assert own.forget("zoe")["feedback"] == 1
+    assert [count async for count in retention.expire_feedback(pool, workspace, datetime.now(UTC))] == [1]
+
+
+async def test_a_case_stays_for_another_subject_whose_feedback_has_expired(own, workspace, pool):
+    agent = Agent.register(own, router(), workspace)
+    said = [("sam", "refund now"), ("zoe", "refund now"), ("zoe", "loan for me")]
+    agent.send_runs([{"id": n, "subject": who, "input": text, "output": "?"} for n, (who, text) in enumerate(said)])
+    agent.send(
+        [
+            {"id": "sams", "run": 0, "expected": "billing"},
+            {"id": "sams-fix", "replaces": "sams", "expected": "refund"},
+            {"id": "zoes", "run": 1, "score": 0, "comment": MARKER},
+            {"id": "alone", "run": 2, "expected": "billing", "author": "reviewer"},
+            {"id": "alone-fix", "replaces": "alone", "expected": "loan"},
+        ]
+    )
+    agent.rest()
+    for expire in (retention.expire_feedback, retention.expire_runs):
+        assert [count async for count in expire(pool, workspace, datetime.now(UTC))]
+
+    async def left():
+        rows = await pool.fetch("select body from cases where workspace = $1 and source = 'feedback'", workspace)
+        return [(case["input"], case["expected"], case["comment"], case["retired"]) for (case,) in rows]
+
+    assert own.forget("zoe")["cases"] == 1 and await left() == [("refund now", "refund", None, False)]
+    assert own.forget("zoe")["agents"] == []
+    assert own.forget("sam")["cases"] == 1 and await left() == []
+
+
+async def test_leftovers_are_pruned_once_they_are_old_and_nothing_reads_them(own, workspace, pool):
+    agent = Agent.register(own, router(), workspace)
+    agent.edit(topics("refund"))
+    agent.rest()
+    names = ("proposal", "parent", "grandparent", "sent", "carried", "loser", "again")
+    folders = {name: packed({"own.txt": name, "shared.txt": "shared"}) for name in names}
+    made = {name: await snapshots.save(pool, workspace, files) for name, files in folders.items()}
+    old, mine = "now() - interval '91 days'", f"'{workspace}', '{agent.name}'"
+    await pool.execute(
+        f"""
+        update snapshots set used_on = {old} where workspace = '{workspace}';
+        insert into cycles (workspace, agent, cycle, state, trigger, proposal) values
+            ({mine}, 1, 'dropped', '', '{{"snapshot": "{made["proposal"]}"}}'), ({mine}, 2, 'waiting', '', null);
+        insert into grounds values ({mine}, '{made["proposal"]}', 1, '{{"parents": ["{made["parent"]}"]}}'),
+            ({mine}, '{made["parent"]}', 1, '{{"cause": "\\u0000", "parents": ["{made["grandparent"]}"]}}'),
+            ({mine}, '{made["loser"]}', 1, '{{}}');
+        insert into workings values ({mine}, 'cycle 1', 'Sent', '{{"snapshot": "{made["sent"]}"}}'),
+            ({mine}, 'search', 'Carry', '{{"snapshot": "{made["carried"]}"}}');
+        insert into spans (workspace, trace, id, body, at)
+            values ('{workspace}', 't', 'old', '1', {old}), ('{workspace}', 't', 'new', '1', now());
+        insert into model_calls (workspace, agent, account, model, tokens, held, at) values
+            ({mine}, 'cycle 1', 'old', 1, 0, {old}), ({mine}, 'cycle 1', 'new', 1, 0, now()),
+            ({mine}, 'cycle 2', 'open', 1, 0, {old});
+        insert into exposures (workspace, agent, run, rollout, at, revision, share, on_new, unit, crashed, readings)
+            select {mine}, *, 1, 10, true, '', false, '{{}}'
+            from (values ('old', 1, {old}), ('new', 1, now()), ('open', 2, {old})) each;
+        insert into errands (workspace, agent, key, kind, state, created_at, destination, payload)
+            select '{workspace}', *, '', '{{}}' from (values
+                ('idle', 'old', 'notice', 'done', {old}), ('idle', 'new', 'notice', 'done', now()),
+                ('idle', 'git', 'git', 'done', {old}), ('{agent.name}', 'open', 'notice', 'done', {old}),
+                ('telling', 'pending', 'notice', 'pending', {old}), ('telling', 'beside', 'notice', 'done', {old})
+            ) each
+        """
+    )
+    for cycle in (1, 2):
+        workings = Workings.of_cycle(pool, Ref(workspace=workspace, agent=agent.name), cycle)
+        await workings.put(Progress())
+        await workings.put(Choice())
+    aged = "update workings set passing_since = passing_since - interval '8 days' where workspace = $1"
+    await pool.execute(aged, workspace)
+    await snapshots.save(pool, workspace, folders["again"])
+
+    async def column(query):
+        return {row[0] for row in await pool.fetch(f"select {query} where workspace = $1", workspace)}
+
+    held, files = await column("hash from snapshots"), await column("content from files")
+    async with database.transaction(pool) as turn:
+        while not await pruning.take_turn(turn):
+            await asyncio.sleep(0.2)
+        async for _ in pruning.prune(pool):
+            pass
+    assert await column("id from spans") == {"new"}
+    assert await column("model from model_calls") == await column("run from exposures") == {"new", "open"}
+    assert await column("key from errands") == {"new", "git", "open", "pending", "beside"}
+    assert await column("hash from snapshots") == held - {made["loser"]}
+    assert await column("content from files") == files - {b"loser"}
+    assert await column("snapshot from grounds") == {made["proposal"], made["parent"]}
+    workings = await column("scope || ' ' || name from workings")
+    assert workings >= {"cycle 1 Choice", "cycle 2 Progress"} and "cycle 1 Progress" not in workings
+    for table in ("cycles", "errands", "workings", "model_calls"):  # other tests read every workspace
+        await pool.execute(f"delete from {table} where workspace = $1", workspace)
 
 
 async def test_a_sweep_deletes_what_has_expired_and_nothing_needs(stack, own, workspace, temporal, pool):
@@ -259,6 +377,10 @@ async def test_an_archived_agent_is_readable_and_idle_until_it_is_brought_back(s
     for work in (lambda: agent.send(complaints("loan", 1, 9)), agent.start_cycle, lambda: agent.edit(topics("x"))):
         with pytest.raises(RefusedError, match="strop unarchive"):
             work()
+    assert own.workspaces()[workspace] == [agent.name], "`strop replay --all` goes by this"
+    headers = {"Authorization": f"Bearer {stack.token}", "Strop-Workspace": workspace}
+    exported = httpx2.post(f"{stack.url}/v1/traces", json=span_of(agent, "sam", "sent while archived"), headers=headers)
+    assert "strop unarchive" in exported.json()["partialSuccess"]["errorMessage"]
     stray = await temporal.start_workflow(
         "AgentWorkflow",
         id=agent.workflow_id,

@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from strop.core.feedback.cases import Case
 from strop.core.safety.mentions import FILLER, Quotes
+from strop.core.safety.namesakes import WAYS, Match, Way
 from strop.core.values import Json, digest
 
 # The fields that hold what users sent, wherever Strop has copied it.
@@ -22,24 +24,34 @@ _PROSE = frozenset(
 )
 
 
-def filed_under(subject: str) -> str:
-    return digest("subject", subject)
+def filed_under(value: Json) -> str:
+    """How a name or an answer stands in the stub of an expired record."""
+    return "" if value is None else digest("subject", value)
+
+
+def with_expired(rebuilt: Case, case: Case, answers: Collection[str]) -> Case:
+    """What other subjects' expired feedback still vouches for. `rebuilt` has only the feedback that is left."""
+    if not answers or case.retired or case.source != "feedback":
+        return rebuilt
+    rebuilt = replace(rebuilt, retired=False, complaint=case.complaint, critical=case.critical)
+    if rebuilt.expected is None and filed_under(case.expected) in answers:
+        return replace(rebuilt, expected=case.expected, confirmed=case.confirmed)
+    return rebuilt
 
 
 @dataclass
-class Theirs:
-    """Each set holds ids."""
+class Theirs(Match):
+    """Their own records, and what was made of those."""
 
     subject: str
     quotes: Quotes
-    runs: set[str] = field(default_factory=set)
-    feedback: set[str] = field(default_factory=set)
-    conversations: set[str] = field(default_factory=set)  # those that they share with nobody
+    ways: Collection[Way] = WAYS
     cases: set[str] = field(default_factory=set)  # those that came from them alone
     shaped: set[str] = field(default_factory=set)  # cases that stay, though their feedback had a part in them
 
-    def __bool__(self) -> bool:
-        return bool(self.runs or self.feedback or self.cases or self.shaped)
+    def named(self, way: Way) -> list[str]:
+        """Their name, if it is theirs in this way."""
+        return [self.subject] if way in self.ways else []
 
     def owns(self, item: dict[str, Json]) -> bool:
         """Whether an item of feedback, as it was sent, is about them, by them, or a correction of such."""
@@ -48,7 +60,7 @@ class Theirs:
             return item.get(name) is not None and str(item[name]) in ids
 
         return (
-            among("author", [self.subject])
+            among("author", self.named("author"))
             or among("conversation", self.conversations)
             or among("run", self.runs)
             or among("id", self.feedback)

@@ -49,26 +49,34 @@ def _phrases(words: Sequence[str], start: int) -> Iterator[str]:
 
 class Quotes:
     def __init__(self, name: str, own: Iterable[str] = (), others: Iterable[str] = ()) -> None:
-        """What `others` also say is nobody's own: a label, a greeting, the agent's set phrases."""
         self._name, self._name_words = name, _split(name)[0] if len(name) >= SHORTEST_NAME else []
-        self._marks: set[str] = set()
-        self._neighbours: set[tuple[str, str]] = set()
+        # Hashes, which take less memory than the texts.
+        self._marks: set[int] = set()
+        self._openings: set[int] = set()
+        self._neighbours: set[int] = set()
+        self.learn(own)
+        self.discount(others)
+
+    def learn(self, own: Iterable[str]) -> None:
         for text in set(own):
             for part in (text, *_ADDRESS.findall(text)):
                 self._learn(_split(part)[0])
+
+    def discount(self, others: Iterable[str]) -> None:
+        """What others also say is nobody's own: a label, a greeting, the agent's set phrases. Do this last."""
         for text in set(others) if self._marks else ():
             words = _split(text)[0]
-            self._marks.difference_update(phrase for start in range(len(words)) for phrase in _phrases(words, start))
-        self._openings = {mark.partition(" ")[0] for mark in self._marks}
+            starts = (start for start, word in enumerate(words) if hash(word[:LONG]) in self._openings)
+            self._marks.difference_update(hash(phrase) for start in starts for phrase in _phrases(words, start))
 
     def _learn(self, words: Sequence[str]) -> None:
-        self._neighbours.update(pairwise(words))
+        self._neighbours.update(map(hash, pairwise(words)))
         for start, word in enumerate(words):
             *_, longest = _phrases(words, start)
-            if len(longest) >= (LONG if start else SHORTEST_TEXT):
-                self._marks.add(longest)
-            if _IDENTIFIER.fullmatch(word):
-                self._marks.add(word[:LONG])
+            marks = [longest] if len(longest) >= (LONG if start else SHORTEST_TEXT) else []
+            if marks := marks + ([word[:LONG]] if _IDENTIFIER.fullmatch(word) else []):
+                self._marks.update(map(hash, marks))
+                self._openings.add(hash(word[:LONG]))
 
     def blank(self, text: str) -> str:
         """The text with FILLER for each quote. Doing it again changes nothing."""
@@ -95,12 +103,12 @@ class Quotes:
         for start, word in enumerate(words):
             if named and words[start : start + named] == self._name_words:
                 quoted.update(range(start, start + named))
-            if word[:LONG] in self._openings:
+            if hash(word[:LONG]) in self._openings:
                 for count, phrase in enumerate(_phrases(words, start), 1):
-                    if phrase in self._marks:
+                    if hash(phrase) in self._marks:
                         quoted.update(range(start, start + count))
         # A quote takes in the words around it for as long as they stood there in the original.
-        joined = [index for index, pair in enumerate(pairwise(words)) if quoted and pair in self._neighbours]
+        joined = [index for index, pair in enumerate(pairwise(words)) if quoted and hash(pair) in self._neighbours]
         for index in joined:
             if index in quoted:
                 quoted.add(index + 1)

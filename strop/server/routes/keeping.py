@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from strop.core import durations
 from strop.core.feedback.items import RunId
+from strop.core.safety.namesakes import Way
 from strop.errors import InputError, RefusedError
 from strop.histories import ending, visible
 from strop.server import forgetting
@@ -40,6 +41,7 @@ class Erasure(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     subject: RunId
+    ways: list[Way] = Field([], alias="as", max_length=10, description="Needed if the name may be several people's.")
     dry_run: bool = False
 
 
@@ -85,7 +87,7 @@ async def set_retention(caller: Called, body: Retention) -> Retention:
 @router.post("/forget")
 async def forget(caller: Called, body: Erasure) -> forgetting.Erased:
     """Erase a subject's records from every agent of the workspace, and name the versions that still quote them."""
-    return await forgetting.forget(caller, body.subject, dry_run=body.dry_run)
+    return await forgetting.forget(caller, body.subject, body.ways, dry_run=body.dry_run)
 
 
 @router.get("/archived-agents")
