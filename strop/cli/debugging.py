@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
     from strop.client.api import Api
     from strop.histories.replaying import Replayed
+    from strop.histories.timeline import Line
 
 Cycle = Annotated[int | None, typer.Option(metavar="N", min=1, max=2**31 - 1, help="This cycle's history.")]
 HistoryId = Annotated[str | None, typer.Option("--id", metavar="ID", help="One that `strop history --list` shows.")]
@@ -32,7 +33,9 @@ def history(
     cycle: Cycle = None,
     history_id: HistoryId = None,
     listing: Annotated[bool, typer.Option("--list", help="List the agent's histories, the newest first.")] = False,
-    limit: Annotated[int, typer.Option(metavar="N", min=1, max=10**9, help="The most to list.")] = 50,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**9, help="How many histories to list, or steps to go back.")
+    ] = 50,
     as_json: JsonFlag = False,
 ) -> None:
     """Show what an agent's workflow did, step by step. With --json, in Temporal's own format.
@@ -45,7 +48,8 @@ def history(
         if listing:
             return _list(agent, list(islice(_entries(api, agent, cycle=cycle), limit + 1)), limit, as_json)
         document = _pick(api, agent, cycle, history_id)
-    return emit(as_json, document, "" if as_json else _told(document))
+        told = "" if as_json else _told(api, agent, document, 0 if cycle or history_id else limit)
+    return emit(as_json, document, told)
 
 
 def _list(agent: str, entries: list[Json], limit: int, as_json: bool) -> None:
@@ -67,13 +71,29 @@ def _list(agent: str, entries: list[Json], limit: int, as_json: bool) -> None:
         note("There are earlier ones. --limit shows more.")
 
 
-def _told(document: Json) -> str:
+def _told(api: "Api", agent: str, document: Json, steps: int) -> str:
+    """A workflow that has just continued as new has little to tell, so those before it make up the steps."""
     from strop.histories import events
     from strop.histories.timeline import timeline
 
-    found = events.parse(document)
+    parts: list[str] = []
+    while True:
+        found = events.parse(document)
+        lines = timeline(found.events)
+        parts.insert(0, _laid_out(found, lines))
+        steps -= len(lines)
+        if steps <= 0 or not (earlier := events.attributes(found.events[0]).continued_execution_run_id):
+            break
+        try:
+            document = api.history(agent, earlier)
+        except NotFoundError:  # a retention has removed it
+            break
+    return "\n\n".join(parts)
+
+
+def _laid_out(found: "WorkflowHistory", lines: list["Line"]) -> str:
     rows, day = [f"{found.workflow_id}: {counted(len(found.events), 'event')}, id {found.run_id}"], None
-    for line in timeline(found.events):
+    for line in lines:
         if day != (day := line.at.date()):
             rows.append(f"\n{day} (UTC)")
         rows.append(f"{line.at:%H:%M:%S} {f'#{line.event}':>6}  {line.text}")

@@ -11,6 +11,18 @@ from strop.core.values import clip
 
 MOST_PROBLEMS = 20
 
+_WANTED = {
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "int_parsing_size": "a smaller number",
+    "float_parsing": "a valid number",
+    "bool_parsing": "true or false",
+    "bool_type": "true or false",
+    "datetime_from_date_parsing": "a time such as 2026-01-31T09:00:00Z",
+    "timezone_aware": "a time with its zone, such as 2026-01-31T09:00:00Z",
+}
+
 
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, or lists them all."""
@@ -25,12 +37,19 @@ def problems(model: type[BaseModel], error: ValidationError) -> list[str]:
     return told + [f"There are {more:,} more such faults."] * (more > 0)
 
 
-def _reword(model: type[BaseModel], detail: ErrorDetails) -> str:
+def of_request(detail: ErrorDetails) -> str:
+    """The place begins with the part of the request, such as `query`, which the field's name makes needless."""
+    if detail["type"] == "json_invalid":
+        return f"The body is not JSON: {detail['ctx']['error']}, at character {detail['loc'][-1]}."
+    return _reword(None, detail | {"loc": detail["loc"][1:] or detail["loc"]})
+
+
+def _reword(model: type[BaseModel] | None, detail: ErrorDetails) -> str:
     place = [clip(str(part), 200) for part in detail["loc"]]
     key = ".".join(place)
     match detail["type"]:
         case "extra_forbidden":
-            return f"`{key}` is not a known key. {_suggest(model, place)}"
+            return f"`{key}` is not a known key. {_suggest(model, place) if model else 'Leave it out.'}"
         case "missing":
             return f"`{key}` is missing. Add it."
         case "value_error":
@@ -39,8 +58,12 @@ def _reword(model: type[BaseModel], detail: ErrorDetails) -> str:
         case "literal_error":
             choices = [word.strip("' ") for word in detail["ctx"]["expected"].replace(" or ", ",").split(",")]
             return f"`{key}` cannot be {_shown(detail)}. {nearest(str(detail['input']), choices)}"
-        case "model_type" | "dict_type":
+        case "model_type" | "model_attributes_type" | "dict_type":
             return f"{f'`{key}`' if key else 'It'} should be a table of keys, not {_shown(detail)}."
+        case "string_too_long":
+            return f"`{key}` may have {detail['ctx']['max_length']:,} characters, and has {len(detail['input']):,}."
+        case kind if kind in _WANTED:
+            return f"`{key}` should be {_WANTED[kind]}, not {_shown(detail)}."
     message = detail["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")
     return f"`{key}` {message}, not {_shown(detail)}."
 

@@ -27,15 +27,26 @@ def load(path: Path) -> WorkflowHistory:
             content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise TooLargeError(f"A history may hold {MOST_BYTES >> 20} MiB, and {path} holds more.")
-        document = json.loads(content)
+        document = json.loads(content, object_hook=_still_encoded)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {error}. {_HOW}") from None
+    if isinstance(document, dict) and "history" in document and not document.get("nextPageToken"):
+        document = document["history"]  # as Temporal's HTTP API gives it
     try:
         return parse({"events": document} if isinstance(document, list) else document)
     except (ValueError, TypeError, ParseError, RecursionError, OverflowError, SystemError) as error:  # all protobuf's
         raise InputError(f"{path} is not a Temporal history: {clip(str(error).rstrip('.'), 200)}. {_HOW}") from None
+
+
+def _still_encoded(part: dict[str, Json]) -> dict[str, Json]:
+    if part.get("encoding") == "json/plain":
+        raise InputError(
+            "This history's payloads were decoded for reading, and a replay needs them as they were. "
+            "Download it again from Temporal's UI, and choose Encoded."
+        )
+    return part
 
 
 def parse(document: Json) -> WorkflowHistory:

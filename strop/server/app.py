@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from temporalio.service import RPCError
 
 import strop
+from strop.core import validation
 from strop.core.values import storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError, TooLargeError
 from strop.server import dashboard, document
@@ -101,8 +102,7 @@ def _explain(error: Exception) -> tuple[int, str]:
         case HTTPException():
             return error.status_code, error.detail
         case RequestValidationError():
-            faults = [f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}." for fault in error.errors()[:5]]
-            return 422, " ".join(faults)
+            return 422, " ".join(map(validation.of_request, error.errors()[:5]))
         case ClientDisconnect():
             return 400, "The request was cut short."
         case asyncpg.DiskFullError():

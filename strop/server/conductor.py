@@ -54,6 +54,7 @@ class Conductor:
         self._pool = pool
         self._outbox_filled = asyncio.Event()
         self._lines: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._silences: dict[str, str] = {}  # why each workflow did not answer when it was last asked
 
     def outbox_filled(self) -> None:
         self._outbox_filled.set()
@@ -154,23 +155,35 @@ class Conductor:
     async def status(self, ref: m.Ref) -> lifecycle.Status:
         """The records fill in what the workflow has not heard yet, and answer for it if it cannot."""
         if await agents.is_archived(self._pool, ref):  # it has no workflow, and a look must not start one
-            status = lifecycle.describe_records(ref, await agents.records(self._pool, ref), datetime.now(UTC))
-            status.feedback_total = (await tallies.read(self._pool, ref))[tallies.FEEDBACK]
-            return status
+            return await self._filled_in(ref, await self._from_records(ref))
         pending = await intake.wake_requested(self._pool, ref)
         try:
             status = await self._query(ref)
         except (RPCError, WorkflowQueryFailedError, WorkflowQueryRejectedError, TimeoutError) as error:
-            status = lifecycle.describe_records(ref, await agents.records(self._pool, ref), datetime.now(UTC))
-            status.trouble = await self._why_silent(ref, error)
+            self._silences[ref.workflow_id] = await self._why_silent(ref, error)
+            return await self.recorded_status(ref)
+        self._silences.pop(ref.workflow_id, None)
         if not status.live_version:  # a new workflow that is still reading the records
-            status = lifecycle.describe_records(ref, await agents.records(self._pool, ref), datetime.now(UTC))
+            status = await self._from_records(ref)
+        status.busy |= pending
+        return await self._filled_in(ref, status)
+
+    async def recorded_status(self, ref: m.Ref) -> lifecycle.Status:
+        """In place of a workflow that does not answer."""
+        why = self._silences.get(ref.workflow_id, "The agent's workflow is slow, or cannot be reached.")
+        status = await self._from_records(ref)
+        status.trouble = f"{why} This status comes from the records."
+        return await self._filled_in(ref, status)
+
+    async def _from_records(self, ref: m.Ref) -> lifecycle.Status:
+        return lifecycle.describe_records(ref, await agents.records(self._pool, ref), datetime.now(UTC))
+
+    async def _filled_in(self, ref: m.Ref, status: lifecycle.Status) -> lifecycle.Status:
         if status.cycle:
             step, trouble = await cycles.progress(self._pool, ref, status.cycle)
             status.trouble = status.trouble or trouble
             if step:
                 status.detail = status.detail.replace(" is running (", f" is running: {step} (", 1)
-        status.busy |= pending
         status.feedback_total = (await tallies.read(self._pool, ref))[tallies.FEEDBACK]
         return status
 
@@ -189,15 +202,14 @@ class Conductor:
         return status
 
     async def _why_silent(self, ref: m.Ref, error: Exception) -> str:
-        shown = "This status comes from the records."
         try:
             async with asyncio.timeout(QUERY_PATIENCE.total_seconds()):
                 described = await self.client.get_workflow_handle(ref.workflow_id).describe()
         except (RPCError, TimeoutError):
-            return f"Temporal does not answer. {shown}"
+            return "Temporal does not answer."
         if described.raw_description.pending_workflow_task.attempt > 1 or isinstance(error, WorkflowQueryFailedError):
-            return f"The agent's workflow task keeps failing: see the worker's log. {shown}"
-        return f"The agent's workflow does not answer: its worker is down or busy. {shown}"
+            return "The agent's workflow task keeps failing: see the worker's log."
+        return "The agent's workflow does not answer: its worker is down or busy."
 
     async def isolation(self, seconds: float) -> Isolation:
         async with asyncio.timeout(seconds):

@@ -86,9 +86,10 @@ def read(manifest: Manifest, stage: Stage, new: Side, old: Side, bets: Mapping[t
     needed = terms.watch_runs if stage.watching else terms.stage_runs
     filled = stage.units_on_new >= needed
     stalled = stage.runs >= LEAST_TO_CALL_FEW and stage.newcomers < NEWCOMERS * stage.runs / 2
-    progress = (
-        f"{stage.units_on_new:,} of {needed:,} {'runs' if stage.by_run or stage.share == 100 else 'runs or subjects'}"
-    )
+    units = "runs" if stage.by_run or stage.share == 100 else "runs or subjects"
+    progress = f"{stage.units_on_new:,} of {needed:,} {units}"
+    if stage.units_on_new > needed:
+        progress = f"{stage.units_on_new:,} {units} ({needed:,} needed)"
     return Reading(
         revert=_crashes(terms.crashes, stage.share, new, old)
         or harm(manifest, bets)

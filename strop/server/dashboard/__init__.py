@@ -20,6 +20,8 @@ from strop.server.dashboard import (
     versions,
 )
 
+_TYPED = ("reason", "expected", "comment", "words")
+
 
 def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -39,4 +41,7 @@ def error_page(request: Request, status: int, message: str) -> Response:
     names = list(takewhile(NAME.fullmatch, place))
     if request.url.path == "/".join(["/w", *names]):  # the way back must not lead here again
         names = names[:-1]
-    return pages.render(request, "error.html", None, status_code=status, status=status, message=message, names=names)
+    form = getattr(request.state, "form", {})
+    typed = [text for name in _TYPED if isinstance(text := form.get(name), str) and text.strip()]
+    values = {"status": status, "message": message, "names": names, "typed": typed}
+    return pages.render(request, "error.html", None, status_code=status, **values)

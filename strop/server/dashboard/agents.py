@@ -14,8 +14,8 @@ from strop.core.feedback.items import Prose
 from strop.core.roll_out import rollout
 from strop.core.values import Json
 from strop.server.context import About, Called
-from strop.server.dashboard import pages, plots
-from strop.server.routes import control, reading
+from strop.server.dashboard import asking, pages, plots
+from strop.server.routes import control
 from strop.server.routes.measures import over_time, spending
 from strop.store import agents, cycles, exposures, gauges, roster
 from strop.store import quality as rollup
@@ -36,8 +36,10 @@ async def every_agent(
 ) -> Response:
     pool, workspace = caller.pool, caller.workspace
     q, after = ("".join(filter(str.isprintable, text)).strip() for text in (q, after))
-    needs, rows = await asyncio.gather(
-        roster.needs(pool, workspace, q), roster.page(pool, workspace, q, (rank, after), AGENTS_A_PAGE + 1)
+    needs, rows, reached = await asyncio.gather(
+        roster.needs(pool, workspace, q),
+        roster.page(pool, workspace, q, (rank, after), AGENTS_A_PAGE + 1),
+        asking.temporal_answers(caller),
     )
     rows, more = rows[:AGENTS_A_PAGE], rows[AGENTS_A_PAGE:]
     lives = await rollup.lives(pool, workspace, [row["agent"] for row in rows])
@@ -53,6 +55,7 @@ async def every_agent(
         caller,
         rows=rows,
         needs=needs,
+        reached=reached,
         q=q,
         first=after and pages.link(here, q=q),
         following=more and pages.link(here, q=q, rank=rows[-1]["rank"], after=rows[-1]["agent"]),
@@ -65,7 +68,7 @@ async def overview(
 ) -> Response:
     pool, ref, now = about.pool, about.ref, about.routing
     status, found, manifest, versions, surveyed, spent = await asyncio.gather(
-        reading.status(about),
+        asking.status(about),
         over_time(about, period, measure),
         agents.manifest_of(pool, ref, now.live),
         roster.latest_versions(pool, ref, LATEST_VERSIONS),

@@ -9,7 +9,7 @@ from strop.core.explain.story import ending, sentence
 from strop.core.propose.candidates import Choice
 from strop.core.trial.course import Group
 from strop.server.context import About
-from strop.server.dashboard import pages, story
+from strop.server.dashboard import asking, pages, story
 from strop.server.routes import reading
 from strop.store import story as records
 from strop.store.workings import Workings
@@ -35,14 +35,17 @@ async def cycle(request: Request, about: About, number: int) -> Response:
     workings = Workings.of_cycle(about.pool, about.ref, number)
     diagnosis, proposal = await workings.get(Diagnosis), patch.proposal if patch else None
     choice = await workings.get(Choice) or Choice()
-    status = await reading.status(about) if row["state"] == "waiting" else None
+    status = await asking.status(about) if row["state"] in ("queued", "running", "waiting") else None
     return pages.render(
         request,
         "cycle.html",
         about,
         cycle=row,
         ending=ending(row),
-        status=status if status and status.proposal and status.proposal.cycle == number else None,
+        trouble=status and status.trouble != row["trouble"] and status.trouble,
+        status=status
+        if status and status.proposal and status.proposal.cycle == number and row["state"] == "waiting"
+        else None,
         diagnosis=diagnosis,
         failures={failure.id: failure for failure in diagnosis.failures} if diagnosis else {},
         decision=await workings.get(Decision),

@@ -6,12 +6,13 @@ from datetime import UTC, datetime
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import jinja2
-from fastapi import APIRouter, HTTPException, Request
+from fastapi import APIRouter, Depends, HTTPException, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Response
 
 import strop
 from strop.core.values import Json, as_text, clip, counted, storable
 from strop.server.context import Caller, Subject
+from strop.server.limits import BODY_BYTES
 
 HEADERS = {
     "Content-Security-Policy": (
@@ -27,7 +28,13 @@ _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 def page_router() -> APIRouter:
     """For pages under one workspace. A path goes on as "" or "/{agent}/runs"."""
-    return APIRouter(prefix="/w/{workspace}", include_in_schema=False)
+    return APIRouter(prefix="/w/{workspace}", include_in_schema=False, dependencies=[Depends(_keep_form)])
+
+
+async def _keep_form(request: Request) -> None:
+    """So that the page of an error can hand back what was typed."""
+    if request.method == "POST":
+        request.state.form = await request.form(max_part_size=BODY_BYTES)
 
 
 def cookie_name(request: Request, what: str = "sign_in") -> str:

@@ -14,8 +14,7 @@ from strop.core.lifecycle.status import Waiting
 from strop.core.values import digest, storable
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
 from strop.server.context import About, Subject
-from strop.server.dashboard import pages, story
-from strop.server.limits import BODY_BYTES
+from strop.server.dashboard import asking, pages, story
 from strop.server.routes import control, reading
 from strop.store import agents, snapshots
 from strop.store import story as records
@@ -43,7 +42,7 @@ def _seen(waiting: Waiting) -> str:
 @router.get("/{agent}/review")
 async def review(request: Request, about: About, cycle: reading.Number = None, seen: str = "") -> Response:
     """The address names what the page shows. So a refresh can tell that it has changed, and brings only that news."""
-    status = await reading.status(about)
+    status = await asking.status(about)
     waiting, here = status.proposal, f"{pages.base(about)}/review"
     refreshing = "strop-refresh" in request.headers
     if cycle is None and (refreshing or not waiting):
@@ -93,10 +92,9 @@ async def editor(request: Request, about: About, cycle: Cycle) -> Response:
 @router.post("/{agent}/review/edit")
 async def edit(request: Request, about: About, cycle: Cycle) -> Response:
     patch = await _patch(about, cycle)
-    form = await request.form(max_part_size=BODY_BYTES)
     typed = {
         name.removeprefix("file:"): text
-        for name, text in form.items()
+        for name, text in request.state.form.items()
         if name.startswith("file:") and isinstance(text, str)
     }
     try:
