@@ -49,6 +49,8 @@ def page(stranger, api):
 
 def audit(page):
     """Nothing serious for axe-core, wide and light or narrow and dark. No sideways scroll, and no markup let in."""
+    page.wait_for_load_state()
+    page.evaluate("getSelection().selectAllChildren(document.body)")  # so that no live update lands in mid-audit
     assert not page.locator("main img, main script").count()
     for width, scheme in ((390, "dark"), (1280, "light")):
         page.set_viewport_size({"width": width, "height": 800})
@@ -57,3 +59,4 @@ def audit(page):
         serious = [each for each in found if each["impact"] in ("serious", "critical")]
         assert not [(each["id"], [node["html"][:200] for node in each["nodes"][:3]]) for each in serious], page.url
         assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+    page.evaluate("getSelection().removeAllRanges()")

@@ -45,7 +45,7 @@ def test_an_owner_watches_a_rollout_and_undoes_it(page, register, stack):
     page.keyboard.type(MARKUP)
     page.keyboard.press("Enter")
     expect(page.get_by_text("v2 is rolled back, and v1 is live again.")).to_be_visible()
-    expect(page.locator("#standing .notice")).to_contain_text(MARKUP)
+    expect(page.locator("#standing .notice", has_text="was reverted")).to_contain_text(MARKUP)
     expect(page.locator(".flag.reverted")).to_have_count(1)
     assert not page.locator("main img, main script").count()
 
@@ -64,9 +64,15 @@ def test_a_rollback_is_bound_to_the_version_shown(page, register):
     agent.edit(topics("refunds"))
     page.goto(f"/w/default/{agent.name}")
     page.get_by_text("Roll back v2").click()
+    page.get_by_label("Reason").fill(MARKUP)
     agent.edit(topics("repairs"))
     page.get_by_role("button", name="Roll back to v1").click()
     expect(page.get_by_role("alert")).to_contain_text("is v3, not v2")
+    expect(page.get_by_label("Reason")).to_have_value(MARKUP)
+
+    page.locator("#undo form").evaluate("form => form.submit()")  # as a browser with no script sends it
+    expect(page.locator(".empty")).to_contain_text("is v3, not v2")
+    expect(page.locator("pre")).to_have_text(MARKUP)
     assert agent.status()["live_version"] == 3
 
 
@@ -99,12 +105,14 @@ def test_a_waiting_proposal_comes_first_and_an_unknown_price_is_not_nought(page,
 
 def test_a_bad_address_names_its_fault_and_leads_back(page, register):
     home = f"/w/default/{register().name}"
-    for path, status, back in (
-        (f"{home}/cycles/9", 404, home),
-        (f"{home}/lessons?before=0001-01-01T00:00:00%2B23:00", 422, home),
-        ("/w/elsewhere/nobody", 404, "/w/elsewhere"),
+    for path, status, fault, back in (
+        (f"{home}/cycles/9", 404, "has no cycle 9", home),
+        (f"{home}/runs?version=v2", 422, "version should be a whole number, not 'v2'.", home),
+        (f"{home}/lessons?before=0001-01-01T00:00:00%2B23:00", 422, "before should be", home),
+        ("/w/elsewhere/nobody", 404, "no agent 'nobody'", "/w/elsewhere"),
     ):
         assert page.goto(path).status == status
+        expect(page.locator(".empty")).to_contain_text(fault)
         expect(page.locator(".empty a")).to_have_attribute("href", back)
 
 

@@ -61,7 +61,7 @@ def test_an_owner_reads_a_cycle_approves_it_and_undoes_it(page, register):
     assert agent.status()["live_version"] == 1
     audit(page)
     page.goto(f"{home}/versions")
-    expect(page.locator(".entries li").first).to_contain_text("reverted")
+    expect(page.locator(".ledger li").first).to_contain_text("reverted")
     audit(page)
     page.goto(f"{home}/cycles/1")
     expect(page.locator("#ending")).to_contain_text("Published as v2, and reverted")
@@ -119,5 +119,5 @@ def test_a_review_is_bound_to_what_it_shows_and_an_edit_keeps_each_files_form(pa
     page.get_by_role("link", name="Edit and try again").click()
     expect(page.get_by_label("agent.py")).to_have_value(re.compile("# mine"))
     page.goto(f"{home}/cycles?before=3")
-    expect(page.locator(".entries .badge")).to_have_text(["rejected", "dropped"])
+    expect(page.locator(".ledger .badge")).to_have_text(["rejected", "dropped"])
     audit(page)

@@ -93,6 +93,7 @@ def test_a_diff_numbers_its_lines_and_marks_what_changed_in_one():
     assert [row.number for row in found.rows] == [19_997, 19_998, 19_999, 20_000, 20_000, 20_001, 20_002, 20_003]
     assert found.rows[4] == diffs.Row("added", 20_000, ("line 20000 ", "among", " many"))
     assert (found.added, found.removed, found.partial) == (1, 1, False)
+    assert [row.pieces[1] for row in laid_out("most_read = 2000\n", "most_read = 10\n").rows] == ["2000", "10"]
 
 
 def test_a_diff_says_what_it_leaves_out_and_hides_nothing():

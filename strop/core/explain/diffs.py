@@ -13,6 +13,8 @@ CONTEXT = 3
 MOST_ROWS = 400
 MOST_COMPARED = 10_000  # lines between a file's first change and its last
 LONGEST_PIECE = 1_500
+LONGEST_WORD = 20
+_WORD = re.compile(rf"\b\w{{1,{LONGEST_WORD - 1}}}\b")
 # Controls, and marks that take no room or turn the text round: a reviewer has to see them.
 _HIDDEN = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]",
@@ -100,11 +102,20 @@ def _row(kind: str, number: int, line: str, opposite: str | None) -> Row:
         head = _shared(line, opposite)
         end = len(line) - _shared(line[head:][::-1], opposite[head:][::-1])
         if head + len(line) - end >= len(line) / 3:  # or they are two lines, not one line edited
+            head, end = _whole_words(line, head, end)
             lead, middle, rest = line[:head], line[head:end], line[end:]
     clipped = max(len(lead), len(middle), len(rest)) > LONGEST_PIECE
     if (middle or rest) and len(lead) > LONGEST_PIECE:
         lead = "…" + lead[1 - LONGEST_PIECE :]
     return Row(kind, number, (_visible(lead), _visible(middle), _visible(rest)), clipped)
+
+
+def _whole_words(line: str, start: int, end: int) -> tuple[int, int]:
+    """So that a change from 2000 to 10 marks both numbers, and not `200` and `1`."""
+    near = _WORD.finditer(line, max(start - LONGEST_WORD, 0), start + LONGEST_WORD)
+    start = next((word.start() for word in near if word.start() < start < word.end()), start)
+    near = _WORD.finditer(line, max(end - LONGEST_WORD, 0), end + LONGEST_WORD)
+    return start, next((word.end() for word in near if word.start() < end < word.end()), end)
 
 
 def _visible(text: str) -> str:

@@ -73,13 +73,15 @@ def temporal_link(caller: Caller, workflow_id: str) -> str | None:
 def render(
     request: Request, template: str, caller: Caller | None, *, status_code: int = 200, **values: Json
 ) -> Response:
-    """Templates also get `base`, `workspace`, `agent` (a name, or None), `caller` and `may_steer`."""
+    """Templates also get `base`, `workspace`, `agent` (a name, or None), `caller`, `archived` and `may_steer`."""
     said = cookie_name(request, "said")
     refreshing = "strop-refresh" in request.headers
+    archived = isinstance(caller, Subject) and caller.routing.archived
     shared = {
         "request": request,
         "caller": caller,
-        "may_steer": bool(caller and caller.may_steer),
+        "may_steer": bool(caller and caller.may_steer) and not archived,
+        "archived": archived,
         "base": base(caller) if caller else "",
         "workspace": caller and caller.workspace,
         "agent": caller.ref.agent if isinstance(caller, Subject) else None,

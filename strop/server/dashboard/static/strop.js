@@ -2,8 +2,10 @@
 
 const BETWEEN_REFRESHES = 1500;
 const TIME_TO_READ = 8000; // for so long, an error holds back the updates of the region that it is in
+const TIME_TO_WONDER = 2000; // an action that takes longer says that it is still going
 const shown = new Map(); // each live region's id, and what the server last sent for it
 
+const element = (tag, fields) => Object.assign(document.createElement(tag), fields);
 const liveRegions = (page) => [...page.querySelectorAll("[id][data-live]")];
 
 function inUse(region) {
@@ -11,7 +13,7 @@ function inUse(region) {
   const typed = (field) => field.type !== "hidden" && field.value !== field.defaultValue;
   return (
     region.querySelector("form[aria-busy], form [role=alert]:not([data-read]), details[open] form") ||
-    region.querySelector(".records a:hover") || // a row must not move from under a click
+    region.querySelector(":active, .records a:hover") || // nothing may move from under a click
     [...region.querySelectorAll("input:not([type=checkbox], [type=radio]), textarea")].some(typed) ||
     (region.contains(document.activeElement) && document.activeElement.matches("input, textarea, select")) ||
     (!selection.isCollapsed && selection.containsNode(region, true))
@@ -68,7 +70,6 @@ async function send(form, button) {
 }
 
 function notice(error) {
-  const element = (tag, fields) => Object.assign(document.createElement(tag), fields);
   const said = element("p", { className: "notice bad", role: "alert" });
   const pieces = error.split(/`([^`]+)`/);
   said.append(...pieces.map((text, place) => (place % 2 ? element("code", { textContent: text }) : text)));
@@ -83,7 +84,11 @@ document.addEventListener("submit", async (event) => {
   if (form.hasAttribute("aria-busy")) return;
   form.setAttribute("aria-busy", "true");
   form.querySelector("[role=alert]")?.remove();
+  const waiting = element("p", { className: "notice info", role: "status", textContent: "Sent, and waiting for the answer…" });
+  const timer = setTimeout(() => form.append(waiting), TIME_TO_WONDER);
   const { go, error = "Strop does not answer. Try again." } = await send(form, event.submitter).catch(() => ({}));
+  clearTimeout(timer);
+  waiting.remove();
   if (go) {
     const samePage = go.split("#")[0] === location.pathname + location.search;
     if (samePage) form.reset();
