@@ -56,3 +56,8 @@ async def test_a_history_outlives_temporals_copy_and_still_replays(register, api
     assert agent.name in api.workspaces()["default"]
     described = await temporal.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace="default"))
     assert described.config.workflow_execution_retention_ttl.ToTimedelta() == timedelta(days=30)
+
+    await temporal.get_workflow_handle(agent.workflow_id).signal("renew")
+    wait_until(lambda: len(listed(children=False)) == 3)
+    shown = stack.run("history", agent.name).stdout
+    assert shown.index("Continued in the history") < shown.index("Continued from the history")

@@ -120,6 +120,11 @@ def test_a_file_may_come_from_windows(tmp_path, encoding):
     assert events.load(tmp_path / "saved") == events.load(CYCLE)
 
 
+def test_a_file_may_come_from_temporals_http_api(tmp_path):
+    (tmp_path / "saved").write_bytes(b'{"history": %b}' % gzip.decompress(CYCLE.read_bytes()))
+    assert events.load(tmp_path / "saved") == events.load(CYCLE)
+
+
 def test_any_other_file_is_refused_with_the_reason(tmp_path):
     whole = json.loads(gzip.decompress(CYCLE.read_bytes()))["events"]
     wrong = {
@@ -127,6 +132,8 @@ def test_any_other_file_is_refused_with_the_reason(tmp_path):
         '{"phase": "idle"}': "no list of `events`",
         json.dumps(whole[1:]): "does not begin with the start",
         json.dumps(whole[:4] + whole[5:]): "event 5 is missing",
+        json.dumps([{"input": {"payloads": [{"metadata": {"encoding": "json/plain"}, "data": {}}]}}]): "choose Encoded",
+        json.dumps({"history": {"events": whole}, "nextPageToken": "more"}): "no list of `events`",
     }
     for text, reason in wrong.items():
         (tmp_path / "saved").write_text(text)

@@ -10,9 +10,9 @@ from fastapi.responses import Response
 from strop.core.agent.manifest import Manifest
 from strop.core.durations import spoken
 from strop.core.explain import quality
-from strop.core.feedback.items import Prose
 from strop.core.roll_out import rollout
 from strop.core.values import Json
+from strop.errors import RefusedError
 from strop.server.context import About, Called
 from strop.server.dashboard import asking, pages, plots
 from strop.server.routes import control
@@ -134,8 +134,15 @@ async def improve(request: Request, about: About) -> Response:
 
 @router.post("/{agent}/promote")
 async def promote(
-    request: Request, about: About, version: Version, to_stable: Annotated[bool, Form()] = False
+    request: Request,
+    about: About,
+    version: Version,
+    stage: Annotated[int, Form()] = 0,
+    to_stable: Annotated[bool, Form()] = False,
 ) -> Response:
+    was = about.routing
+    if version == was.live != was.stable and stage != was.stage and not to_stable:
+        raise RefusedError(f"v{version} has moved on to {was.share}% of traffic since this page was drawn.")
     await control.ask(about, "promote", control.Ask(version=version, all=to_stable))
     now = await agents.standing(about.pool, about.ref)
     state = "stable" if now.live == now.stable else f"on {now.share}% of traffic"
@@ -143,10 +150,8 @@ async def promote(
 
 
 @router.post("/{agent}/rollback")
-async def roll_back(
-    request: Request, about: About, version: Version, reason: Annotated[Prose, Form()] = ""
-) -> Response:
-    answer = await control.ask(about, "rollback", control.Ask(version=version, reason=(reason or "").strip()))
+async def roll_back(request: Request, about: About, version: Version, reason: Annotated[str, Form()] = "") -> Response:
+    answer = await control.ask(about, "rollback", control.Ask(version=version, reason=pages.reason(reason)))
     return pages.done(
         request, pages.base(about), f"v{version} is rolled back, and v{answer.live_version} is live again."
     )

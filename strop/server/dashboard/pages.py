@@ -11,6 +11,7 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 
 import strop
 from strop.core.values import Json, as_text, clip, counted, storable
+from strop.errors import InputError
 from strop.server.context import Caller, Subject
 from strop.server.limits import BODY_BYTES
 
@@ -23,6 +24,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+LONGEST_REASON = 1_000
 _UNITS = (("day", 86_400), ("hour", 3_600), ("minute", 60))
 
 
@@ -102,6 +104,14 @@ def done(request: Request, address: str, message: str = "") -> Response:
         said = quote(clip(message, 300), errors="replace")
         response.set_cookie(cookie_name(request, "said"), said, max_age=60, httponly=True, samesite="strict")
     return response
+
+
+def reason(typed: str) -> str:
+    """One that is too long is refused here. A box with `maxlength` would cut a pasted one, and say nothing."""
+    text = " ".join(storable(typed).replace("\0", "").split())
+    if len(text) > LONGEST_REASON:
+        raise InputError(f"A reason may have {LONGEST_REASON:,} characters, and this one has {len(text):,}.")
+    return text
 
 
 async def compile_templates() -> None:

@@ -11,7 +11,7 @@ from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.explain import editing
 from strop.core.explain.story import ending
 from strop.core.lifecycle.status import Waiting
-from strop.core.values import digest, storable
+from strop.core.values import digest
 from strop.errors import InputError, NotFoundError, RefusedError, StropError
 from strop.server.context import About, Subject
 from strop.server.dashboard import asking, pages, story
@@ -21,7 +21,6 @@ from strop.store import story as records
 from strop.store.workings import Workings
 
 MOST_BOXES = 30
-LONGEST_REASON = 1_000
 
 Cycle = Annotated[int, Query(ge=1, lt=2**31)]
 
@@ -79,7 +78,6 @@ async def review(request: Request, about: About, cycle: reading.Number = None, s
         diff=await story.diff_of(about, patch),
         reasons=await story.reasons(about, waiting.cycle) if not patch.sent else {},
         trial=await story.trial(about, waiting.cycle, told=bool(patch.proposal.told)),
-        longest_reason=LONGEST_REASON,
     )
 
 
@@ -115,11 +113,9 @@ async def decide(
     snapshot: Annotated[str, Form(pattern="^[0-9a-f]{64}$")],
     reason: Annotated[str, Form()] = "",
 ) -> Response:
-    reason = " ".join(storable(reason).replace("\0", "").split())
+    reason = pages.reason(reason)
     if action == "reject" and not reason:
         raise InputError("Say why you reject it. Later cycles read the reason.")
-    if len(reason) > LONGEST_REASON:
-        raise InputError(f"A reason may have {LONGEST_REASON:,} characters, and this one has {len(reason):,}.")
     await control.ask(about, action, control.Ask(cycle=cycle, hash=snapshot, reason=reason or None))
     said = "Approved." if action == "approve" else "Rejected. It will not be offered again unchanged."
     return pages.done(request, f"{pages.base(about)}/cycles/{cycle}", said)

@@ -1,0 +1,53 @@
+"""What the dashboard decides by itself: how long it waits for Temporal, and how it words a bad value."""
+
+import asyncio
+
+import pytest
+from pydantic import ValidationError
+
+from strop.core import validation
+from strop.core.explain.browsing import RunFilter
+from strop.errors import InputError
+from strop.server.dashboard import asking, pages
+
+
+async def test_pages_share_one_late_question_and_ask_again_once_it_has_ended(monkeypatch):
+    thawed, asked = asyncio.Event(), []
+
+    async def ask():
+        asked.append(asyncio.current_task())
+        await thawed.wait()
+        return "idle"
+
+    monkeypatch.setattr(asking, "PATIENCE", 0.001)
+    assert await asking.promptly("frozen", ask) is None
+    monkeypatch.setattr(asking, "PATIENCE", 60)
+    assert await asking.promptly("frozen", ask) is None
+    assert len(asked) == 1
+
+    thawed.set()
+    await asyncio.wait(asked)
+    assert await asking.promptly("frozen", ask) == "idle"
+
+
+@pytest.mark.parametrize(
+    ("query", "said"),
+    [
+        ({"version": "v2"}, "`version` should be a whole number, not 'v2'."),
+        ({"crashed": "maybe"}, "`crashed` should be true or false, not 'maybe'."),
+        ({"search": "x" * 1_201}, "`search` may have 200 characters, and has 1,201."),
+        ({"key": "a\0"}, "`key` holds a NUL character."),
+        ({"colour": "red"}, "`colour` is not a known key. Leave it out."),
+    ],
+)
+def test_a_bad_filter_names_its_field_and_its_fault(query, said):
+    with pytest.raises(ValidationError) as raised:
+        RunFilter(**query)
+    [fault] = raised.value.errors()
+    assert validation.of_request(fault | {"loc": ("query", *fault["loc"])}) == said
+
+
+def test_a_long_reason_is_refused_and_not_cut():
+    assert pages.reason(" too\r\n slow\0 ") == "too slow"
+    with pytest.raises(InputError, match="this one has 1,001"):
+        pages.reason("x" * 1_001)
