@@ -19,7 +19,7 @@ x-strop: &strop
     postgres: {condition: service_healthy}
     temporal-namespace: {condition: service_completed_successfully}
   healthcheck:
-    test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8720/readyz"]
+    test: [CMD, curl, --fail, --silent, --show-error, --noproxy, "*", "http://127.0.0.1:8720/readyz"]
     interval: 10s
     timeout: 6s
     start_period: 60s
@@ -39,6 +39,7 @@ services:
       STROP_OPERATOR_TOKEN: ${STROP_OPERATOR_TOKEN:?make one with `openssl rand -hex 32`}
       STROP_TEMPORAL_UI: http://127.0.0.1:8233
     ports: ["127.0.0.1:8720:8720"]
+    networks: [default, proxy]
 
   worker:
     <<: *strop
@@ -51,7 +52,7 @@ services:
     environment: *servers
     env_file:
       - {path: strop.env, required: false}
-      - {path: trials.env, required: false}  # keys and webhooks, which no other service needs
+      - {path: trials.env, required: false}  # keys, webhooks and indexes, which no other service needs
     # Bubblewrap makes a user namespace, and mounts in it. It needs no capability, but Docker's defaults forbid both.
     security_opt:
       - no-new-privileges:true
@@ -65,6 +66,7 @@ services:
     image: postgres:18.4
     command: [postgres, -c, max_connections=300]
     shm_size: 256mb
+    stop_grace_period: 60s  # for its last checkpoint
     environment:
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?make one with `openssl rand -hex 32`}
       POSTGRES_STROP_PASSWORD: ${POSTGRES_STROP_PASSWORD:?make one with `openssl rand -hex 32`}
@@ -132,6 +134,9 @@ services:
     healthcheck:
       test: [CMD, nc, -z, 127.0.0.1, "8080"]
       interval: 10s
+
+networks:
+  proxy:  # for a proxy in a container, which there reaches the API and not Temporal
 
 volumes:
   postgres:

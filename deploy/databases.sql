@@ -3,7 +3,8 @@
 \getenv temporal_password POSTGRES_TEMPORAL_PASSWORD
 
 create role strop_service login password :'strop_password';
-create database strop owner strop_service;
+-- As in the embedded server. No upgrade of the image's C library can then change the order of an index.
+create database strop owner strop_service template template0 encoding 'UTF8' locale 'C';
 
 create role temporal login password :'temporal_password';
 create database temporal owner temporal;

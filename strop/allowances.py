@@ -61,7 +61,8 @@ def check_folder(workspace: str, what: str, real: Path, name: str) -> None:
 def refusal(workspace: str, what: str, name: str) -> InputError:
     # An operator may have listed a webhook's whole address, which is all that it takes to post there.
     shown = ["…" if name == ADDRESSES and entry.count("/") > 2 else entry for entry in listed(name, workspace)]
+    whose = "" if workspace == "default" else f" An entry that starts with `{workspace}=` is for this workspace alone."
     return InputError(
         f"{what}, which this Strop does not allow. "
-        f"Its operator can add it to {name} (now {','.join(shown) or 'empty'}) and restart it."
+        f"Its operator can add it to {name} (now {','.join(shown) or 'empty'}) and restart it.{whose}"
     )

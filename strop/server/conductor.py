@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from temporalio.api.enums.v1 import TaskQueueType
@@ -18,6 +18,7 @@ from temporalio.client import (
     Client,
     WithStartWorkflowOperation,
     WorkflowFailureError,
+    WorkflowHandle,
     WorkflowQueryFailedError,
     WorkflowQueryRejectedError,
     WorkflowUpdateFailedError,
@@ -41,6 +42,13 @@ BETWEEN_WAKES = 0.1
 SWEEP = 30  # for outbox rows that another API process left behind
 SEATS = 2  # for each agent's checks, reruns and talks, so that one agent cannot take every trial slot
 SEAT_PATIENCE = 10
+BETWEEN_ROLL_CALLS = 5
+ROLL_CALLS_MISSED = 3  # in a row, since a Temporal that has just restarted lists no worker
+# A trial worker with every slot taken stops asking for trials, but not for errands.
+_WORKERS = {
+    "workflows": (m.TASK_QUEUE, TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW),
+    "trials": (m.ERRAND_QUEUE, TaskQueueType.TASK_QUEUE_TYPE_ACTIVITY),
+}
 
 Result = TypeVar("Result")
 Handle = TypeVar("Handle")
@@ -146,11 +154,25 @@ class Conductor:
                         f"{order.ref.agent} has {SEATS} {job}s under way, which is the most at once. Try again later."
                     )
                 await asyncio.sleep(0.2)
+        watching = asyncio.create_task(self._end_if_no_worker(handle))
         try:
             result: Result = await handle.result()
         except WorkflowFailureError as error:
             raise StropError(failed + _innermost(error)) from None
+        finally:
+            watching.cancel()
         return result
+
+    async def _end_if_no_worker(self, handle: WorkflowHandle[Any, Any]) -> None:
+        """Or the request would wait in silence for a quarter of an hour."""
+        missed = 0
+        while True:
+            await asyncio.sleep(BETWEEN_ROLL_CALLS)
+            with suppress(RPCError):
+                why = await self.missing_worker()
+                missed = missed + 1 if why else 0
+                if missed >= ROLL_CALLS_MISSED:
+                    return await handle.terminate(reason=why)
 
     async def status(self, ref: m.Ref) -> lifecycle.Status:
         """The records fill in what the workflow has not heard yet, and answer for it if it cannot."""
@@ -223,14 +245,24 @@ class Conductor:
             )
         return found
 
-    async def has_worker(self) -> bool:
+    async def has_worker(self, kind: str = "workflows") -> bool:
+        """Temporal lists a worker for minutes after it has died."""
+        queue, queue_type = _WORKERS[kind]
         request = DescribeTaskQueueRequest(
-            namespace=self.client.namespace,
-            task_queue=TaskQueue(name=m.TASK_QUEUE),
-            task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+            namespace=self.client.namespace, task_queue=TaskQueue(name=queue), task_queue_type=queue_type
         )
         described = await self.client.workflow_service.describe_task_queue(request, timeout=QUERY_PATIENCE)
         return bool(described.pollers)
+
+    async def missing_worker(self) -> str | None:
+        """Which kind of worker is not running, and the fix."""
+        for kind in _WORKERS:
+            if not await self.has_worker(kind):
+                return (
+                    f"No worker for {kind} runs in Temporal's namespace {self.client.namespace}. "
+                    f"Start `strop worker`, or `strop worker --only {kind}`."
+                )
+        return None
 
 
 async def _seated(line: str, start: Callable[..., Awaitable[Handle]]) -> Handle | None:

@@ -34,7 +34,7 @@ _READ = frozenset().union(
     _under(_PAGE, "GET /tell", "GET /log"),
 )
 _APPROVE = frozenset().union(
-    _under("", "POST /v1/checks", "POST /v1/reruns"),
+    _under("", "POST /v1/reruns"),
     _under(_AGENT, "POST /approve", "POST /reject", "POST /promote", "POST /rollback", "POST /pause", "POST /resume"),
     _under(_AGENT, "POST /tell", "POST /tell/{talk}/apply", "POST /introspection"),
     _under(_AGENT, "POST /imports", "POST /cases", "PATCH /cases/{name}"),
@@ -44,7 +44,8 @@ _APPROVE = frozenset().union(
     _under(_PAGE, "POST /run/rate", "POST /run/case", "POST /cases/{name}/fix", "POST /cases/{name}/retire"),
 )
 _ADMIN = frozenset().union(
-    _under("", "POST /v1/agents", "PUT /v1/workspace", "GET /v1/health"),
+    # A check installs what any folder asks for, with the trial worker's network, just as registering does.
+    _under("", "POST /v1/checks", "POST /v1/agents", "PUT /v1/workspace", "GET /v1/health"),
     _under("/v1/tokens", "POST", "GET", "DELETE /{token_id}"),
     _under("", "PATCH /v1/retention", "POST /v1/forget"),
     _under(_AGENT, "PUT /archive", "DELETE /archive"),

@@ -10,6 +10,16 @@ if TYPE_CHECKING:
     from strop.store.database import Db
 
 _LOCK = 0x5712_0F
+_UNFIT = """
+    select case
+        when current_setting('server_version_num')::int < 140000 then 'its server is older than 14. Upgrade that.'
+        when current_setting('transaction_read_only')::bool then 'it is read-only. Name the primary, not a replica.'
+        when getdatabaseencoding() <> 'UTF8' then
+            format('its encoding is %s. Create a database with the encoding UTF8.', getdatabaseencoding())
+        when not coalesce(has_schema_privilege(current_schema(), 'create'), false) then
+            format('the user %s may not create tables in it. Make that user its owner.', current_user)
+    end
+"""
 
 
 def scripts() -> dict[int, str]:
@@ -35,6 +45,8 @@ async def number(db: "Db") -> int:
 
 async def migrate(db: "Db", to: int | None = None) -> None:
     """Call it in a transaction."""
+    if unfit := await db.fetchval(_UNFIT):
+        raise StropError(f"Strop cannot use the PostgreSQL database in STROP_DATABASE_URL: {unfit}")
     await lock(db)
     await db.execute("create table if not exists migrations (number integer primary key, at timestamptz)")
     done = await number(db)

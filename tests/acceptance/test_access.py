@@ -123,7 +123,7 @@ def expected(route):
     path = path.removeprefix(AGENT)
     if path.startswith(("/watches", "/v1/workspaces", "/v1/backup", "/v1/restore")):
         return set()
-    if path.startswith(("/v1/tokens", "/v1/health")) or route in ("POST /v1/agents", "PUT /v1/workspace"):
+    if path.startswith(("/v1/tokens", "/v1/health", "/v1/checks")) or route in ("POST /v1/agents", "PUT /v1/workspace"):
         return {"admin"}
     if method != "GET" and any(word in path for word in ("retention", "forget", "archive")):
         return {"admin"}

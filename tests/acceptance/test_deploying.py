@@ -102,6 +102,7 @@ def test_compose_pins_images_and_opens_little(project):
     assert [name for name, each in services.items() if len(each.get("security_opt", [])) > 1] == ["trials"]
     assert [name for name, each in services.items() if "A_MODEL_KEY" in each["environment"]] == ["trials"]
     assert [name for name, each in services.items() if "STROP_OPERATOR_TOKEN" in each["environment"]] == ["api"]
+    assert [name for name, each in services.items() if "proxy" in each["networks"]] == ["api"]
     assert re.search(r"^USER [1-9]", dockerfile, re.MULTILINE)
     named = re.findall(r"deploy/[\w.-]+", (ROOT / "docker-compose.yml").read_text())
     assert set(named) == {f"deploy/{path.name}" for path in (ROOT / "deploy").iterdir()}
@@ -266,6 +267,23 @@ async def test_migrations_run_once_among_many_and_older_code_refuses_the_result(
     finally:
         await asyncio.gather(*(pool.close() for pool in pools))
         stack.sql("drop database racing with (force)")
+
+
+@pytest.mark.parametrize(
+    ("made", "setting", "words"),
+    [
+        ("template template0 encoding 'LATIN1'", "", "its encoding is LATIN1"),
+        ("", "&default_transaction_read_only=on", "not a replica"),
+        ("", "&role=pg_monitor", "the user pg_monitor may not create tables"),
+    ],
+)
+async def test_an_unfit_database_is_refused_at_the_start(stack, made, setting, words):
+    stack.sql(f"create database unfit {made}")
+    try:
+        with pytest.raises(StropError, match=words):
+            await database.connect(stack.database_url.replace("/postgres?", "/unfit?") + setting)
+    finally:
+        stack.sql("drop database unfit with (force)")
 
 
 async def test_strops_database_user_cannot_open_temporals_data(team):

@@ -2,7 +2,15 @@
 
 import json
 
-from tests.agents import ROUTER, router, write
+import pytest
+from temporalio.client import Client
+from temporalio.contrib.pydantic import pydantic_data_converter
+
+from strop.core import messages as m
+from strop.errors import StropError
+from strop.histories.replaying import replay
+from strop.server import conductor
+from tests.agents import ROUTER, router, unique_name, write
 from tests.stack import Stack
 from tests.wheels import wheel
 
@@ -27,6 +35,20 @@ def test_with_the_server_down_doctor_probes_this_machine(tmp_path):
     assert "strop up" in found["servers"]["api"]["fault"]
     assert found["isolation"]["probed_on"] == "this machine"
     assert found["isolation"]["passed_over"]["bubblewrap"] == "STROP_SANDBOX is none."
+
+
+@pytest.mark.parametrize("kind", ["workflows", "trials"])
+async def test_a_check_gives_up_and_names_the_worker_that_is_missing(stack, api, monkeypatch, kind):
+    assert api.health()["servers"]["worker"] is None
+    monkeypatch.setattr(m, "TASK_QUEUE", "unserved")
+    monkeypatch.setitem(conductor._WORKERS, kind, ("unserved", conductor._WORKERS[kind][1]))
+    monkeypatch.setattr(conductor, "BETWEEN_ROLL_CALLS", 0)
+    client = await Client.connect(stack.temporal_address, data_converter=pydantic_data_converter)
+    order = m.CheckOrder(ref=m.Ref(workspace="default", agent=unique_name()), snapshot="0" * 64, cases=0)
+    with pytest.raises(StropError, match=f"No worker for {kind} runs .*`strop worker --only {kind}`"):
+        await conductor.Conductor(client, None).check(order)
+    history = await client.get_workflow_handle(f"{order.ref.workflow_id}/check/1").fetch_history()
+    assert [replayed.fault async for replayed in replay([history])] == [None]
 
 
 def test_an_agent_in_a_repository_registers_with_its_packages_or_is_told_why_not(stack, tmp_path):

@@ -99,7 +99,7 @@ def test_a_shared_server_refuses_what_one_user_may_do(monkeypatch, named, settin
 
 def test_the_workers_keys_are_for_the_default_workspace_until_another_is_given_its_own(monkeypatch):
     check(models={"default": "m"})
-    with pytest.raises(InputError, match=r"STROP_MODEL_KEY_VARIABLES \(now empty\)"):
+    with pytest.raises(InputError, match=r"STROP_MODEL_KEY_VARIABLES \(now empty\).*`acme=`"):
         check("acme", models={"default": "m"})
     monkeypatch.setenv("STROP_MODEL_KEY_VARIABLES", "acme=ACME_KEY")
     monkeypatch.setenv("STROP_ALLOWED_ADDRESSES", "acme=https://acme.example")

@@ -36,9 +36,9 @@ async def health(caller: Called) -> Health:
     if not await database.answers(caller.pool, PATIENCE):
         found.servers["postgres"] = "It does not answer. See its log."
     try:
-        polled = await caller.conductor.has_worker()
-        found.servers["worker"] = "None answers. See its log, or start one: `strop up`, or `strop worker`."
-        if polled:
+        missing = await caller.conductor.missing_worker()
+        found.servers["worker"] = missing or "None answers. See its log, or start one: `strop up`, or `strop worker`."
+        if not missing:
             found.isolation = await caller.conductor.isolation(PATIENCE)
             found.servers["worker"] = None
     except RPCError as error:
