@@ -12,11 +12,10 @@ from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
 from itertools import cycle
 
-from temporalio.api.history.v1 import History
 from temporalio.api.workflowservice.v1 import UpdateNamespaceRequest
 from temporalio.client import Client
 
-from strop.core.explain.histories import owner_of
+from strop.core.explain.histories import Entry, owner_of
 from strop.core.messages import Ref
 from strop.errors import NotFoundError
 from strop.histories import visible
@@ -78,20 +77,25 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
             return
         closed = await visible.listed(client, visible.closed_since(await histories.mark(pool), overlap))
         held = await histories.held(pool, [entry.id for entry in closed])
-        for entry in sorted(closed, key=lambda entry: entry.closed_at or entry.started_at):
-            if entry.id in held or not (ref := owner_of(entry.workflow_id)):
-                continue
+        new = [(ref, entry) for entry in closed if entry.id not in held and (ref := owner_of(entry.workflow_id))]
+        lost = {entry.id: ref for ref, entry in new if _is_lost(ref, entry)}
+        for ref in set(lost.values()):  # first, since a full history takes seconds to fetch
+            await _revive(client, pool, ref)
+        for ref, entry in sorted(new, key=lambda pair: pair[1].closed_at or pair[1].started_at):
             if history := await visible.fetch(client, entry.workflow_id, entry.id):
-                if entry.workflow_id == ref.workflow_id and entry.status != "continued_as_new":
-                    await _revive(client, pool, ref, entry.id, history)
+                if entry.id in lost:
+                    await signals.salvage(pool, client, ref, entry.id, history)
+                    await _revive(client, pool, ref)  # to read them
                 await histories.add(pool, ref, entry, history.SerializeToString())
             else:
                 log.warning("Temporal deleted a history of %s before it was archived.", entry.workflow_id)
 
 
-async def _revive(client: Client, pool: Pool, ref: Ref, run: str, history: History) -> None:
-    """Keep the last signals of a workflow that has ended, and have a new one start from the records."""
-    await signals.salvage(pool, client, ref, run, history)
+def _is_lost(ref: Ref, entry: Entry) -> bool:
+    return entry.workflow_id == ref.workflow_id and entry.status != "continued_as_new"
+
+
+async def _revive(client: Client, pool: Pool, ref: Ref) -> None:
     with suppress(NotFoundError):  # it was started for an agent that nobody has registered
         if not (await agents.standing(pool, ref)).archived:
             await waking.wake(client, ref)
