@@ -30,7 +30,7 @@ from tests.agents import Agent, complaints, jsonl, packed, router, suite
 
 STROP = Path(sys.executable).with_name("strop")
 OWN = ("api", "worker", "supervisor")
-LEAST_NOISE = 0.05  # seconds; the system counts each process's user and kernel time in ticks of 10 ms
+LEAST_NOISE = 0.05  # seconds; an empty install's polling varies, and two of them may agree by chance
 MOST_MEGABYTES = 500
 MOST_WAKE_SECONDS = 1
 MOST_STATUS_SECONDS = 5
@@ -135,10 +135,10 @@ async def _idle_for(span: float, homes: list) -> bool:
         full, *empty = [stack.enter_context(cpu_seconds(home)) for home in homes]
         await asyncio.sleep(span)
     for name in PROCESSES:
-        print(f"  {name}: {full[name]:.2f} s of CPU; the empty installs {empty[0][name]:.2f} and {empty[1][name]:.2f}")
+        print(f"  {name}: {full[name]:.3f} s of CPU; the empty installs {empty[0][name]:.3f} and {empty[1][name]:.3f}")
     used, one, other = (sum(each[name] for name in OWN) for each in (full, *empty))
     beyond, noise = used - (one + other) / 2, max(abs(one - other), LEAST_NOISE)
-    print(f"Strop's processes in {span:.0f} s: {beyond:+.2f} s beyond an empty install (target: noise, {noise:.2f} s)")
+    print(f"Strop's processes in {span:.0f} s: {beyond:+.3f} s beyond an empty install (target: noise, {noise:.3f} s)")
     return beyond <= noise
 
 

@@ -1,7 +1,9 @@
 """A Strop of its own for a benchmark, which reaches no server and no model of the user's."""
 
 import os
+import sys
 import tempfile
+import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -42,6 +44,13 @@ def cpu_so_far(home):
     totals = dict.fromkeys(PROCESSES, 0.0)
     for name in PROCESSES:
         for process in processes.find(home, name):
-            with suppress(psutil.NoSuchProcess):
-                totals[name] += sum(process.cpu_times()[:4])  # with its children that have ended
+            with suppress(psutil.NoSuchProcess, OSError):
+                totals[name] += _own_seconds(process) + sum(process.cpu_times()[2:4])  # and its ended children's
     return totals
+
+
+def _own_seconds(process):
+    """Linux has a clock for each process, which counts nanoseconds. What `psutil` reads is rounded to 10 ms."""
+    if sys.platform != "linux":
+        return sum(process.cpu_times()[:2])
+    return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid gives

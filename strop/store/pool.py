@@ -28,7 +28,9 @@ class FairPool(_Base):
             min_size=1,
             max_size=CONNECTIONS,
             max_queries=50_000,
-            max_inactive_connection_lifetime=300,
+            max_inactive_connection_lifetime=60,
+            # Or each statement of each connection has a timer, and hundreds wake the process minutes after its work.
+            max_cached_statement_lifetime=0,
             loop=None,
             connection_class=asyncpg.Connection,
             record_class=asyncpg.Record,
