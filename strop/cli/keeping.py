@@ -1,5 +1,6 @@
 """`strop retention`, `strop forget`, `strop archive` and `strop unarchive`."""
 
+import re
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -34,10 +35,15 @@ def retention(
 
     Example: strop retention --runs 90d --feedback 365d
     """
+    for time in (runs, feedback):
+        if time and re.fullmatch(r"[\d.\s]+m\s*", time):  # a slip would delete nearly everything, and at once
+            raise InputError(f"{time!r} would be minutes, not months. Write it in days, as in 180d, or in h or s.")
     with connect() as api:
         kept = api.retention() if runs is None and feedback is None else api.set_retention(runs=runs, feedback=feedback)
     said = {name: "for ever" if time == "forever" else f"for {time}" for name, time in kept.items()}
-    emit(as_json, kept, f"Runs are kept {said['runs']}, and feedback {said['feedback']}.")
+    text = f"Runs are kept {said['runs']}, and feedback {said['feedback']}."
+    deleting = " Older ones begin to be deleted within a minute." if {runs, feedback} - {None, "forever"} else ""
+    emit(as_json, kept, text + deleting)
 
 
 def forget(
@@ -55,6 +61,8 @@ def forget(
 
     Example: strop forget customer-4711 --dry-run
     """
+    if not subject:
+        raise InputError("The name is empty. Give a run's subject or conversation, or an author of feedback.")
     with connect() as api:
         if dry_run or not yes:
             with working("Looking"):
@@ -73,7 +81,7 @@ def forget(
 def _described(erased: Json) -> str:
     left = [f"Other records have that name as their {way}, and stay: see `--as {way}`." for way in erased["left_as"]]
     if not (erased["agents"] or erased["traces"]):
-        return "\n".join(["This workspace holds nothing of that subject.", *left])
+        return "\n".join([f"The workspace {erased['workspace']} holds nothing of that subject.", *left])
     records = ", ".join(counted(erased[kind], *nouns) for kind, nouns in _KINDS.items() if erased[kind])
     where = f" from {', '.join(erased['agents'])}" if erased["agents"] else ""
     lines = [f"{'Would erase' if erased['dry_run'] else 'Erased'} {records or 'their signals'}{where}."]

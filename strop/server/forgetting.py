@@ -41,6 +41,7 @@ class Quoting(BaseModel):
 
 
 class Erased(BaseModel):
+    workspace: str
     dry_run: bool
     matched_as: list[Way]
     left_as: list[Way]  # in these ways the name matches other records, which stay
@@ -209,6 +210,7 @@ async def forget(caller: Caller, subject: str, asked: Collection[Way], *, dry_ru
     runs = [run for holder in holders for run in holder.theirs.runs]
     traces = await subjects.traces(caller.pool, caller.workspace, subject, reading.ways, runs)
     erased = Erased(
+        workspace=caller.workspace,
         dry_run=dry_run,
         matched_as=reading.matched,
         left_as=reading.left,

@@ -30,6 +30,7 @@ FORMAT = 1
 CONTENTS = "strop.json"
 _LARGEST_CONTENTS = 1 << 24
 _CHUNK = 1 << 20
+_ZIP = b"PK\x03\x04"
 
 
 class Table(BaseModel):
@@ -97,6 +98,8 @@ def _draft_of(path: Path) -> Iterator[IO[bytes]]:
         raise InputError(f"{path} is not a file. Name the file to write, such as strop.backup.")
     whole = path.resolve()
     try:
+        if whole.exists() and not _may_be_replaced(whole):
+            raise InputError(f"{path} exists, and is not a backup of Strop's. Choose another name, or delete it first.")
         handle, draft = tempfile.mkstemp(dir=whole.parent, prefix=".strop-", suffix=".partial")  # only ours to read
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
@@ -110,6 +113,13 @@ def _draft_of(path: Path) -> Iterator[IO[bytes]]:
         raise StropError(f"Cannot write {path}: {error.strerror or error}. No file was changed.") from None
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def _may_be_replaced(path: Path) -> bool:
+    """If it is empty, or begins as a backup does: as a ZIP file, with the name of a table's member."""
+    with path.open("rb") as file:
+        start = file.read(128)
+    return not start or (start.startswith(_ZIP) and b".copy" in start)
 
 
 def contents_of(path: Path) -> Contents:
@@ -135,7 +145,7 @@ def _opened(path: Path) -> Iterator[ZipFile]:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     with file:
-        if file.read(4) != b"PK\x03\x04":
+        if file.read(4) != _ZIP:
             raise InputError(f"{path} is not a backup of Strop's. `strop backup FILE` writes one.")
         try:
             with ZipFile(file) as archive:

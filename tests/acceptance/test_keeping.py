@@ -336,6 +336,7 @@ async def test_a_sweep_deletes_what_has_expired_and_nothing_needs(stack, own, wo
 
     with pytest.raises(InputError, match="retention of runs"):
         own.set_retention(runs="soon")
+    assert "not months" in stack.run("--workspace", workspace, "retention", "--runs", "6m").stderr
     kept = stack.json("--workspace", workspace, "retention", "--runs", "30d", "--feedback", "90d")
     assert kept == {"runs": "30d", "feedback": "90d"}
     await sweep()

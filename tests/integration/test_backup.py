@@ -112,6 +112,11 @@ async def test_a_bad_file_restores_nothing_and_a_failed_backup_spoils_nothing(ne
             await backups.restore(target, bad)
     assert await every_row(target) == {}
 
+    bad.write_text("the operator's notes")
+    with pytest.raises(InputError, match="exists, and is not a backup"):
+        await backups.write(source, bad)
+    assert bad.read_text() == "the operator's notes"
+
     def full_disk(_):
         raise OSError(28, "No space left on device")
 
