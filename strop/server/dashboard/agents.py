@@ -36,10 +36,10 @@ async def every_agent(
 ) -> Response:
     pool, workspace = caller.pool, caller.workspace
     q, after = ("".join(filter(str.isprintable, text)).strip() for text in (q, after))
-    needs, rows, reached = await asyncio.gather(
+    needs, rows, trouble = await asyncio.gather(
         roster.needs(pool, workspace, q),
         roster.page(pool, workspace, q, (rank, after), AGENTS_A_PAGE + 1),
-        asking.temporal_answers(caller),
+        asking.standstill(caller),
     )
     rows, more = rows[:AGENTS_A_PAGE], rows[AGENTS_A_PAGE:]
     lives = await rollup.lives(pool, workspace, [row["agent"] for row in rows])
@@ -55,7 +55,7 @@ async def every_agent(
         caller,
         rows=rows,
         needs=needs,
-        reached=reached,
+        trouble=trouble,
         q=q,
         first=after and pages.link(here, q=q),
         following=more and pages.link(here, q=q, rank=rows[-1]["rank"], after=rows[-1]["agent"]),

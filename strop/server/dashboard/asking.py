@@ -43,8 +43,13 @@ async def status(about: Subject) -> Status:
     return found or await conductor.recorded_status(ref)
 
 
-async def temporal_answers(caller: Caller) -> bool:
+async def standstill(caller: Caller) -> str | None:
+    """What holds up every agent at once, if anything does."""
     try:
-        return await promptly("Temporal", caller.conductor.has_worker) is not None
+        polled = await promptly("Temporal", caller.conductor.has_worker)
     except RPCError:
-        return False
+        polled = None
+    if polled:
+        return None
+    cause = "Temporal is slow or does not answer" if polled is None else "No worker is running"
+    return f"{cause}. Meanwhile feedback is taken in, but publishes and reverts wait. `strop doctor` says more."

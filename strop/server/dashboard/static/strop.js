@@ -3,6 +3,7 @@
 const BETWEEN_REFRESHES = 1500;
 const TIME_TO_READ = 8000; // for so long, an error holds back the updates of the region that it is in
 const TIME_TO_WONDER = 2000; // an action that takes longer says that it is still going
+const TIME_TO_FORGET = 60000; // what an action brought about may have been undone since
 const shown = new Map(); // each live region's id, and what the server last sent for it
 
 const element = (tag, fields) => Object.assign(document.createElement(tag), fields);
@@ -13,7 +14,8 @@ function inUse(region) {
   const typed = (field) => field.type !== "hidden" && field.value !== field.defaultValue;
   return (
     region.querySelector("form[aria-busy], form [role=alert]:not([data-read]), details[open] form") ||
-    region.querySelector(":active, .records a:hover") || // nothing may move from under a click
+    document.querySelector("main :active") || // nothing may move from under a click
+    region.querySelector(".records a:hover") ||
     [...region.querySelectorAll("input:not([type=checkbox], [type=radio]), textarea")].some(typed) ||
     (region.contains(document.activeElement) && document.activeElement.matches("input, textarea, select")) ||
     (!selection.isCollapsed && selection.containsNode(region, true))
@@ -99,6 +101,8 @@ document.addEventListener("submit", async (event) => {
 });
 
 addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));
+
+setTimeout(() => document.getElementById("done")?.remove(), TIME_TO_FORGET);
 
 const tab = document.querySelector(".tabs [aria-current]");
 if (tab) tab.parentElement.scrollLeft = tab.offsetLeft - tab.parentElement.clientWidth / 2;
