@@ -39,6 +39,15 @@ def blocks(page, *languages):
     return [(token.info, token.content) for token in tokens(page) if token.type == "fence" and token.info in languages]
 
 
+def script(language, text):
+    """What a reader types of a block. A `console` block also shows what is printed."""
+    return "\n".join(re.findall(r"(?m)^\$ (.*)", text)) if language == "console" else text
+
+
+def scripts(page):
+    return [script(*block) for block in blocks(page, "sh", "console")]
+
+
 def quoted(page):
     """What stands between backticks."""
     return [each.content for each in inline(page, "code_inline")]

@@ -27,6 +27,7 @@ from tests.agents import Agent, complaints, router, topics
 from tests.compose import ROOT, SECRETS, Process, Project, run_script
 from tests.doorman import KEY, Doorman
 from tests.model_server import ModelServer
+from tests.reader import Reader
 from tests.stack import Stack, clean_environment, wait_until
 
 OWN = ("api", "worker", "trials")
@@ -125,6 +126,17 @@ def test_the_services_improve_an_agent_whichever_api_is_asked(team, doorman):
     agent.wait_for(live_version=2)
     assert agent.cycle(1)["verdict"] == "better"
     assert len(doorman.admitted) >= 4 and not doorman.refused
+
+
+def test_the_pages_on_deploying_and_upgrading_work_as_written(stack, team, tmp_path):
+    project, reader = Project(tmp_path), Reader(stack, tmp_path)
+    project.write(".env", {"STROP_OPERATOR_TOKEN": team.token})
+    printed = reader.follow("docs/how-to/deploy.md", {"http://127.0.0.1:8720": team.api.url})
+    assert "Worker: answers." in printed and f"{team.api.url}/login?code=" in printed
+    assert project.validate().returncode == 0
+    assert (tmp_path / ".env").stat().st_mode & 0o077 == 0
+    reader.env |= {"STROP_URL": team.api.url, "STROP_TOKEN": team.token}
+    assert "with no difference" in reader.follow("docs/how-to/upgrade.md")
 
 
 def test_behind_a_tls_proxy_the_cookie_is_secure(team):

@@ -11,7 +11,7 @@ from strop.errors import StropError
 from strop.histories.replaying import replay
 from strop.server import conductor
 from tests.agents import ROUTER, router, unique_name, write
-from tests.stack import Stack
+from tests.stack import Stack, wait_until
 from tests.wheels import wheel
 
 
@@ -39,7 +39,7 @@ def test_with_the_server_down_doctor_probes_this_machine(tmp_path):
 
 @pytest.mark.parametrize("kind", ["workflows", "trials"])
 async def test_a_check_gives_up_and_names_the_worker_that_is_missing(stack, api, monkeypatch, kind):
-    assert api.health()["servers"]["worker"] is None
+    wait_until(lambda: api.health()["servers"]["worker"] is None)
     monkeypatch.setattr(m, "TASK_QUEUE", "unserved")
     monkeypatch.setitem(conductor._WORKERS, kind, ("unserved", conductor._WORKERS[kind][1]))
     monkeypatch.setattr(conductor, "BETWEEN_ROLL_CALLS", 0)

@@ -1,23 +1,67 @@
-"""The README, the quickstart and some how-to pages, typed as they stand. Workspaces keep their agents apart."""
+"""The manual's commands, typed as they stand. `tests/reader.py` names those that are not, and why."""
 
 import json
+import shutil
+from pathlib import Path
 
-import openpyxl
 import pytest
 
 from strop.client.api import Api
-from tests.agents import Agent, jsonl, unique_name, write
+from tests import manual
+from tests.agents import Agent, unique_name
 from tests.mechanic import repair, scripted
 from tests.model_server import ModelServer
-from tests.reader import Reader
+from tests.office import ONE_CASE, Office, add_a_rule
+from tests.reader import NOT_RUN, Reader, commands, is_run
 
 # In this order, after the README. Each with something that it must print.
-HOW_TO = {
-    "debugging": "I want a refund",
-    "records": "ticket-4711",
-    "watching": "results/latest.md",
-    "importing": "feedback.csv",
+IN_THE_OFFICE = {
+    "docs/how-to/debugging.md": "I want a refund",
+    "docs/how-to/records.md": "ticket-4711",
+    "docs/how-to/watching.md": "results/latest.md",
+    "docs/how-to/importing.md": "feedback.csv",
+    "docs/how-to/running.md": "Dashboard",
+    "docs/how-to/access.md": "of alice is revoked",
+    "docs/how-to/announcements.md": "announcer v1 is live",
+    "docs/how-to/git.md": "merged v1 is live",
+    "docs/how-to/claude-code.md": "skills-of-my-project",
+    "docs/how-to/skills.md": "billing",
+    "docs/how-to/telling.md": "published as v2",
+    "docs/how-to/triggers.md": "Stored",
+    "docs/how-to/serve.md": "unsure",
+    "docs/how-to/retention.md": "Erased 1 run",
+    "docs/how-to/backup.md": "Restored",
+    "docs/reference/telemetry.md": "# TYPE strop_",
+    "examples/node-client/README.md": '"subject":"bob"',
+    "docs/reference/commands.md": "with no difference",
 }
+NEEDS = {
+    "docs/how-to/announcements.md": "openssl",
+    "docs/reference/telemetry.md": "curl",
+    "examples/node-client/README.md": "node",
+}
+ELSEWHERE = {
+    "README.md": "test_manual.py",
+    "docs/quickstart.md": "test_manual.py",
+    "docs/how-to/otlp.md": "test_manual.py",
+    "docs/how-to/deploy.md": "test_deploying.py",
+    "docs/how-to/upgrade.md": "test_deploying.py",
+    "examples/monitor/README.md": "test_example_monitor.py",
+    "examples/forecaster/README.md": "test_examples.py",
+    "examples/research-graph/README.md": "test_examples.py",
+    "examples/support-bot/README.md": "test_examples.py",
+    "examples/support-skill/README.md": "test_skills.py",
+}
+TRACED = """
+import sys
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.sdk.trace import TracerProvider, export, sampling
+
+provider = TracerProvider(sampling.ALWAYS_ON)
+provider.add_span_processor(export.SimpleSpanProcessor(OTLPSpanExporter(timeout=60)))
+attributes = {"gen_ai.operation.name": "invoke_agent"}
+provider.get_tracer("agent").start_span(f"invoke_agent {sys.argv[1]}", attributes=attributes).end()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -45,27 +89,44 @@ def test_the_readme_leads_to_a_published_version(newcomer):
 
 
 @pytest.fixture(scope="module")
-def owner(newcomer):
-    """The newcomer, with the files and records that the how-to pages speak of."""
+def office(stack, newcomer):
     reader, _, agent = newcomer
-    files = {
-        "ratings.csv": "Ticket,output,rating\nMy login fails,account,5\n",
-        "suite.jsonl": jsonl([{"input": "Where is my parcel?", "expected": "shipping"}]),
-    }
-    write(files, reader.folder)
-    book = openpyxl.Workbook()
-    for row in (("input", "expected"), ("Send my invoice", "billing")):
-        book.active.append(row)
-    book.save(reader.folder / "ratings.xlsx")
-    agent.send_runs([{"id": "ticket-4711", "version": 2, "input": "I want a refund", "output": "billing"}])
-    return reader, agent
+    with ModelServer(add_a_rule) as model:
+        yield Office(stack, agent.api, reader, model)
 
 
-@pytest.mark.parametrize("page", HOW_TO)
-def test_a_how_to_page_works_as_written(owner, page):
-    reader, _ = owner
-    case = json.loads(reader.type("strop cases router --search refund --json")) if page == "records" else None
-    assert HOW_TO[page] in reader.follow(f"docs/how-to/{page}.md", case and {"CASE": case[0]["id"]})
+@pytest.mark.parametrize("page", IN_THE_OFFICE)
+def test_a_page_works_as_written(office, page, new_database):
+    office.new_database = new_database
+    if (program := NEEDS.get(page)) and not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    name = page.removesuffix("/README.md").removesuffix(".md").rpartition("/")[2].replace("-", "_")
+    printed = office.reader.follow(page, **getattr(office, f"set_{name}", dict)())
+    assert IN_THE_OFFICE[page] in printed
+    for agent in office.agents.values():
+        agent.rest()
+
+
+def test_the_otlp_page_sets_up_an_exporter(stack, register, tmp_path):
+    agent, (script,) = register(ONE_CASE), manual.scripts(manual.ROOT / "docs/how-to/otlp.md")
+    script = script.replace("http://127.0.0.1:PORT", stack.url).replace("~/.local/share/strop", str(stack.home))
+    (tmp_path / "traced.py").write_text(TRACED)
+    Reader(stack, tmp_path).type(f"{script}python traced.py {agent.name}")
+    assert len(agent.api.runs(agent.name)["items"]) == 1
+
+
+def test_every_command_of_the_manual_is_run_or_has_a_reason():
+    shown = {manual.name(page): commands("\n".join(manual.scripts(page))) for page in manual.PAGES}
+    assert {page for page, found in shown.items() if any(map(is_run, found))} == {*IN_THE_OFFICE, *ELSEWHERE}
+    for page, test in ELSEWHERE.items():
+        assert page.removesuffix("/README.md").removeprefix("examples/") in (Path(__file__).parent / test).read_text()
+    everything = [command for found in shown.values() for command in found]
+    assert [start for start in NOT_RUN if not any(command.startswith(start) for command in everything)] == []
+
+
+def test_a_block_is_cut_into_its_commands():
+    block = ["a \\\n  b", "cat > f <<'EOF'\nstrop down\n\nEOF", "for x in y; do\n    z\ndone", "strop down"]
+    assert commands("# a comment\n" + "\n\n".join(block)) == block
 
 
 def sort_mail(request):

@@ -132,11 +132,11 @@ def test_a_truth_that_is_sent_in_waits_for_its_time(futile, stack, api):
 
 
 def test_a_truth_that_never_comes_is_given_up_and_still_counts_late(futile, api):
-    agent = futile(outcomes={"after": "0s", "expire": "1s"}, failures=1)
-    agent.send_runs(runs(0, 1))
+    agent = futile(outcomes={"after": "0s", "expire": "1s"}, per_key=1)
+    agent.send_runs(runs(0, 1, key="cards"))
     wait_until(lambda: "0 outcomes pending, 1 never came" in agent.status()["detail"])
     api.send_outcomes(agent.name, [{"run": 0, "expected": "other"}])
-    assert fired_once(agent) == "1 failure"
+    assert fired_once(agent) == "1 failure on cards"
 
 
 def test_the_owners_command_fetches_the_truth(futile, tmp_path):

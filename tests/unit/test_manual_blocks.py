@@ -71,8 +71,7 @@ def test_a_wrong_command_is_found():
 def test_shell_blocks_parse():
     faults, count = [], 0
     for page in PAGES:
-        scripts = [text for _, text in manual.blocks(page, "sh")]
-        scripts += [line for _, text in manual.blocks(page, "console") for line in re.findall(r"(?m)^\$ (.*)", text)]
+        scripts = manual.scripts(page)
         if scripts and (why := subprocess.run(["sh", "-nc", "\n".join(scripts)], capture_output=True).stderr):
             faults.append((manual.name(page), why))
         for words in commands_in("\n".join(scripts)):
