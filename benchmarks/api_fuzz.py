@@ -7,11 +7,13 @@ real path or address: this Strop is allowed none but one temporary folder, and a
 import argparse
 import os
 import random
+import re
 import resource
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import schemathesis
@@ -26,6 +28,7 @@ from schemathesis.specs.openapi import checks
 from strop import allowances
 from strop.client.api import Api
 from strop.core.agent import wire
+from strop.errors import InputError
 from tests.agents import Agent, complaints, packed, router, topics
 from tests.stack import Stack
 
@@ -54,8 +57,8 @@ ODD_VALUES = (
     {"\0": 1},
 )
 CHANCE = random.Random()
-LAST = ("archive", "forget", "DELETE")  # routes that may take away what the others need
-LEFT_OUT = ("backup", "restore")
+LAST = ("archive", "forget", "retention", "DELETE")  # routes that may take away what the others need
+UNITS = ("", "s", "d", "e400d", ".5h")
 
 
 @schemathesis.serializer("application/jsonl", "application/x-protobuf")
@@ -102,6 +105,13 @@ class Fuzzer:
                 case.body["files"] |= wire.pack(packed(self.files))
             if "run" in case.body and turn % 2:
                 case.body["run"] = "1"
+            if case.path == "/v1/retention" and turn % 2:
+                case.body["runs"] = f"{CHANCE.randrange(10 ** CHANCE.randrange(30))}{CHANCE.choice(UNITS)}"
+            if case.path == "/v1/forget" and turn % 2:
+                with suppress(InputError, ValueError):  # no run can have such a subject
+                    self.agent.send_runs([{"id": turn, "input": "billing 1", "subject": case.body.get("subject")}])
+        if case.path.endswith("/archive") and turn % 2:  # or all but the first would find nothing to do
+            (self.agent.api.unarchive if case.method == "PUT" else self.agent.api.archive)(self.agent.name)
 
     def send(self, case):
         self.pin(case, self.statuses.total())
@@ -149,7 +159,7 @@ class Fuzzer:
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--examples", type=int, default=50, help="sound requests for each route, and as many unsound")
-    parser.add_argument("--only", default="", help="a part of the routes' names")
+    parser.add_argument("--only", default="", help="a regular expression for the routes' names")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="strop-") as top:
         os.chdir(top)  # Hypothesis writes where it stands
@@ -163,11 +173,11 @@ def main():
             server.rlimit(resource.RLIMIT_DATA, (MOST_MEMORY, MOST_MEMORY))
             schema = schemathesis.openapi.from_url(f"{stack.url}/openapi.json")
             operations = [found.ok() for found in schema.get_all_operations()]
-            chosen = [each for each in operations if options.only in each.label]
-            chosen = [each for each in chosen if not any(word in each.label for word in LEFT_OUT)]
+            chosen = [each for each in operations if re.search(options.only, each.label)]
             for operation in sorted(chosen, key=lambda each: any(word in each.label for word in LAST)):
                 for mode in GenerationMode:
                     fuzzer.fuzz(operation, mode, options.examples)
+                api.unarchive(fuzzer.agent.name)
             memory = server.memory_info().rss >> 20
             if fuzzer.faults:
                 (log := Path(top).with_name(f"{Path(top).name}-api.log")).write_text(stack.log("api"))
