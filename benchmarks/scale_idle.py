@@ -10,14 +10,13 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.contrib.pydantic import pydantic_data_converter
 
-from benchmarks.service import PROCESSES, cpu_seconds, running
+from benchmarks.service import PROCESSES, cpu_seconds, cpu_so_far, running
 from strop.core import lifecycle
 from strop.core.agent.snapshot import snapshot_hash, tree
 from strop.core.messages import TASK_QUEUE, Ref
@@ -131,9 +130,10 @@ def _status(home, count: int) -> float:
 
 
 async def _idle_for(span: float, homes: list) -> bool:
-    with ExitStack() as stack:
-        full, *empty = [stack.enter_context(cpu_seconds(home)) for home in homes]
-        await asyncio.sleep(span)
+    before = list(map(cpu_so_far, homes))  # in the same order both times, so that all are watched for equally long
+    await asyncio.sleep(span)
+    after = list(map(cpu_so_far, homes))
+    full, *empty = [{name: b[name] - a[name] for name in PROCESSES} for a, b in zip(before, after, strict=True)]
     for name in PROCESSES:
         print(f"  {name}: {full[name]:.3f} s of CPU; the empty installs {empty[0][name]:.3f} and {empty[1][name]:.3f}")
     used, one, other = (sum(each[name] for name in OWN) for each in (full, *empty))

@@ -7,6 +7,7 @@ nothing, and it also finds the workflows that had no chance to say that they wer
 import asyncio
 import logging
 import os
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from datetime import timedelta
@@ -30,6 +31,7 @@ FLOOD_PERIOD = 1
 LAST_SWEEP = 1.5  # seconds; the supervisor does not wait long for a worker that is stopping
 FIRST_OVERLAP = timedelta(days=1)
 SHORT_OVERLAP = timedelta(seconds=10)
+PAST_THE_MARK = timedelta(microseconds=-1)
 RETENTION = timedelta(days=30)
 
 log = logging.getLogger("strop")
@@ -49,32 +51,37 @@ async def archiving(client: Client, pool: Pool, floods: Floods) -> AsyncIterator
 
 
 async def _keep_sweeping(client: Client, pool: Pool, floods: Floods) -> None:
-    while not await _tried(client, pool, FIRST_OVERLAP, lengthen=bool(os.environ.get(EMBEDDED))):
+    while await _tried(client, pool, FIRST_OVERLAP, lengthen=bool(os.environ.get(EMBEDDED))) is None:
         await asyncio.sleep(PERIOD)
+    last_news = time.monotonic()
     # The list seldom lags by more than a moment, so most sweeps need not read it far back.
     for overlap in cycle([*[SHORT_OVERLAP] * 14, visible.OVERLAP]):
         # Temporal ends a workflow whose history a flood has filled, and refuses its senders until it is revived.
         await floods.wait(PERIOD - FLOOD_PERIOD)
         await asyncio.sleep(FLOOD_PERIOD)
-        await _tried(client, pool, overlap)
+        # Or the last workflows that closed would be listed again for as long as all is quiet.
+        caught_up = time.monotonic() - last_news > 2 * max(overlap.total_seconds(), PERIOD)
+        if await _tried(client, pool, PAST_THE_MARK if caught_up else overlap) != 0:
+            last_news = time.monotonic()
 
 
-async def _tried(client: Client, pool: Pool, overlap: timedelta, *, lengthen: bool = False) -> bool:
+async def _tried(client: Client, pool: Pool, overlap: timedelta, *, lengthen: bool = False) -> int | None:
+    """How many new histories there were, or None if the sweep failed."""
     try:
-        await sweep(client, pool, overlap)
+        found = await sweep(client, pool, overlap)
         if lengthen:
             await _lengthen_retention(client)
     except Exception as error:  # either server may be restarting, and the next sweep goes on from the same place
         log.warning("Could not archive the closed histories, and will try again: %s", error)
-        return False
-    return True
+        return None
+    return found
 
 
-async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP) -> None:
+async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP) -> int:
     """The oldest first, each committed by itself, so that a sweep that is cut short leaves no gap behind the mark."""
     async with transaction(pool) as turn:
         if not await histories.take_turn(turn):
-            return
+            return 0
         closed = await visible.listed(client, visible.closed_since(await histories.mark(pool), overlap))
         held = await histories.held(pool, [entry.id for entry in closed])
         new = [(ref, entry) for entry in closed if entry.id not in held and (ref := owner_of(entry.workflow_id))]
@@ -89,6 +96,7 @@ async def sweep(client: Client, pool: Pool, overlap: timedelta = visible.OVERLAP
                 await histories.add(pool, ref, entry, history.SerializeToString())
             else:
                 log.warning("Temporal deleted a history of %s before it was archived.", entry.workflow_id)
+        return len(new)
 
 
 def _is_lost(ref: Ref, entry: Entry) -> bool:
