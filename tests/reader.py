@@ -101,6 +101,7 @@ class Reader:
         with (
             mock.patch.dict(os.environ, self.env, clear=True),
             mock.patch.object(sys, "stdin", _Keyboard("y\n")),
+            mock.patch("signal.signal"),  # or its handlers would outlive it
             chdir(self.folder),
             redirect_stdout(io.StringIO()) as out,
             redirect_stderr(io.StringIO()) as err,
