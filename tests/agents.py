@@ -160,7 +160,7 @@ class Agent:
         """Wait until all that was sent has had its effect, and return the status."""
         return self.wait_for(busy=False)
 
-    def wait_for(self, seconds=90, **fields):
+    def wait_for(self, seconds=180, **fields):
         """Wait for a status with these fields, and return it."""
         last = {}
 

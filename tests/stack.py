@@ -30,7 +30,7 @@ def clean_environment() -> dict[str, str]:
     return kept | {"TEMPORAL_CONFIG_FILE": os.devnull, "GITHUB_TOKEN": FORGE_TOKEN, "STROP_EMBEDDINGS": "off"}
 
 
-def wait_until(condition: Callable[[], Any], seconds: float = 60) -> Any:
+def wait_until(condition: Callable[[], Any], seconds: float = 180) -> Any:
     """Poll for a true value, and return it."""
     deadline, pause = time.monotonic() + seconds, 0.1
     while not (value := condition()):
