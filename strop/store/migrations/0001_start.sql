@@ -109,8 +109,11 @@ create table snapshots (
     tree jsonb not null,
     -- `strop forget` may blank the files of a candidate that no version holds. Its snapshot keeps its name.
     blanked boolean not null default false,
+    -- The last day on which it was saved, or a sweep found it in use.
+    used_on date not null default current_date,
     primary key (workspace, hash)
 );
+create index snapshots_by_age on snapshots (used_on);
 
 create table reports (
     workspace text not null,
@@ -345,9 +348,23 @@ create table cycles (
     version integer,
     started_at timestamptz not null default clock_timestamp(),
     updated_at timestamptz not null default clock_timestamp(),
+    -- What a queued cycle is to do, so that a workflow which starts from the records can still run it.
+    plan json,
     primary key (workspace, agent, cycle)
 );
 create index cycles_open on cycles (workspace, agent) where state in ('queued', 'running', 'waiting');
+
+-- The owner's last edit that had to wait for its announcement. It lapses once a version has this number.
+create table waiting_edits (
+    workspace text not null,
+    agent text not null,
+    version integer not null,
+    -- Null once it has been given up.
+    edit json,
+    -- By the workflow's clock, so that a late attempt changes nothing.
+    at timestamptz not null,
+    primary key (workspace, agent)
+);
 
 -- What the steps of a cycle, a trial or a check hand on to each other. Histories carry only the scope.
 create table workings (
@@ -356,8 +373,11 @@ create table workings (
     scope text not null,
     name text not null,
     body json not null,
+    -- When it was written, if only work under way reads it. The others are null, and stay.
+    passing_since timestamptz,
     primary key (workspace, agent, scope, name)
 );
+create index workings_by_age on workings (passing_since) where passing_since is not null;
 
 create table scores (
     workspace text not null,
@@ -679,14 +699,21 @@ create table sweeps (
 );
 insert into sweeps default values;
 
--- Cases outlive the runs and feedback that they came from. This is how `strop forget` then finds them.
+-- Cases outlive the runs and feedback that they came from. Each of those leaves a stub here when it expires, by which
+-- `strop forget` tells whose a case is. Names and the answer are digests, or '' where there was none.
 create table case_subjects (
     workspace text not null,
-    -- A digest of the name.
-    subject text not null,
     agent text not null,
     case_id text not null,
-    primary key (workspace, subject, agent, case_id)
+    id text not null,
+    subject text not null,
+    author text not null,
+    conversation text not null,
+    -- It was feedback, and had not been corrected.
+    rated boolean not null,
+    -- What it held to be the right answer.
+    answer text not null,
+    primary key (workspace, agent, case_id, id)
 );
 
 create function may_be_forgotten() returns trigger language plpgsql as $$
@@ -698,8 +725,8 @@ begin
 end $$;
 
 create trigger immutable before update or delete on files for each row execute function may_be_forgotten();
-create trigger immutable before update or delete on snapshots for each row when (not old.blanked)
-execute function may_be_forgotten();
+create trigger immutable before update of workspace, hash, tree, blanked or delete on snapshots
+for each row when (not old.blanked) execute function may_be_forgotten();
 
 -- If the very same folder is sent again, it must be stored as it was sent.
 create function replace_blanked() returns trigger language plpgsql as $$
