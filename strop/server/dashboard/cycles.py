@@ -36,6 +36,7 @@ async def cycle(request: Request, about: About, number: int) -> Response:
     diagnosis, proposal = await workings.get(Diagnosis), patch.proposal if patch else None
     choice = await workings.get(Choice) or Choice()
     status = await asking.status(about) if row["state"] in ("queued", "running", "waiting") else None
+    waits = row["state"] == "waiting" and status and status.proposal and status.proposal.cycle == number
     return pages.render(
         request,
         "cycle.html",
@@ -43,9 +44,7 @@ async def cycle(request: Request, about: About, number: int) -> Response:
         cycle=row,
         ending=ending(row),
         trouble=status and status.trouble != row["trouble"] and status.trouble,
-        status=status
-        if status and status.proposal and status.proposal.cycle == number and row["state"] == "waiting"
-        else None,
+        status=status if waits else None,
         diagnosis=diagnosis,
         failures={failure.id: failure for failure in diagnosis.failures} if diagnosis else {},
         decision=await workings.get(Decision),
