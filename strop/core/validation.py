@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from strop.core.values import clip
 
 MOST_PROBLEMS = 20
+_A_SLIP = 0.75  # how like one of a few choices a word must be, for a guess to help more than the list
 
 _WANTED = {
     "int_parsing": "a whole number",
@@ -24,10 +25,10 @@ _WANTED = {
 }
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def nearest(word: str, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence that suggests the nearest known word, or lists them all."""
     words = list(known)
-    close = difflib.get_close_matches(word[:200].lower(), words, n=1)
+    close = difflib.get_close_matches(word[:200].lower(), words, n=1, cutoff=likeness)
     return f"Did you mean `{close[0]}`?" if close else f"Choose from: {', '.join(words)}."
 
 
@@ -57,7 +58,7 @@ def _reword(model: type[BaseModel] | None, detail: ErrorDetails) -> str:
             return f"`{key}` {cause}" if key else cause
         case "literal_error":
             choices = [word.strip("' ") for word in detail["ctx"]["expected"].replace(" or ", ",").split(",")]
-            return f"`{key}` cannot be {_shown(detail)}. {nearest(str(detail['input']), choices)}"
+            return f"`{key}` cannot be {_shown(detail)}. {nearest(str(detail['input']), choices, _A_SLIP)}"
         case "model_type" | "model_attributes_type" | "dict_type":
             return f"{f'`{key}`' if key else 'It'} should be a table of keys, not {_shown(detail)}."
         case "string_too_long":
