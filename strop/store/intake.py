@@ -25,7 +25,7 @@ async def _insert_feedback(db: Db, ref: Ref, items: Sequence[Feedback], live: in
     added: int = await db.fetchval(
         """
         with new as (
-            select *, nextval(pg_get_serial_sequence('feedback', 'seq')) as seq
+            select *, nextval('feedback_seq_seq') as seq
             from unnest($5::text[], $6::text[], $7::text[], $8::boolean[], $9::text[])
                  as item (id, run, replaces, has_input, body)
         ), added as (
@@ -67,7 +67,7 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     rows = await db.fetch(
         """
         with new as (
-            select *, nextval(pg_get_serial_sequence('runs', 'seq')) as seq
+            select *, nextval('runs_seq_seq') as seq
             from unnest($3::text[], $4::int[], $5::text[], $6::boolean[], $7::text[])
                  as run (id, version, conversation, answered, body)
         )
