@@ -16,22 +16,11 @@ from strop.core.safety.erasure import SENT, Theirs, with_expired
 from strop.core.safety.mentions import Quotes, texts_in
 from strop.core.safety.namesakes import Match, Way
 from strop.core.values import Json
-from strop.store import agents, cases, digest, intake, stubs
+from strop.store import agents, cases, digest, intake, stubs, subjects
 from strop.store.database import Db, key, lock_cases
 
-BATCH = 500
 OTHERS = 2_000  # how many other runs, feedback items and suite cases show what is common talk
 _MINE = "workspace = $1 and agent = $2"
-
-
-def _batches(ids: Iterable[str]) -> list[list[str]]:
-    ordered = sorted(ids)
-    return [ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)]
-
-
-async def _read(db: Db, ref: Ref, table: str, ids: Iterable[str]) -> AsyncIterator[list[Json]]:
-    for batch in _batches(ids):
-        yield await db.fetch(f"select * from {table} where {_MINE} and id = any($3)", *key(ref), batch)
 
 
 async def live_manifest(db: Db, ref: Ref) -> Manifest:
@@ -61,18 +50,20 @@ async def find(
     for case, stub in theirs.stubs:
         expired[case].append(stub)
     drawn = set(expired)
-    async for runs in _read(db, ref, "runs", theirs.runs):
+    async for runs in subjects.read(db, ref, "runs", theirs.runs):
         manifest = await live_manifest(db, ref)  # with no run, the agent may not be registered yet
         for run in runs:
             drawn.update(await cases_of_run(db, ref, manifest, run))
         new = [run for run in runs if run["id"] not in known.runs]
         await learn([run["body"] for run in new], [run["id"] for run in new])
-    async for runs in _read(db, ref, "runs", theirs.beside):  # a case of a shared conversation holds their turns too
+    async for runs in subjects.read(
+        db, ref, "runs", theirs.beside
+    ):  # a case of a shared conversation holds their turns too
         for run in runs:
             alone, whole = await cases_of_run(db, ref, manifest, run) or ("", "")
             theirs.cases.update({whole} - {alone})
     rated, rated_runs = defaultdict(list), set()
-    async for items in _read(db, ref, "feedback", theirs.feedback):
+    async for items in subjects.read(db, ref, "feedback", theirs.feedback):
         for item in items:
             rated[item["case_id"]].append(item["id"])
             rated_runs.add(item["run"])
@@ -82,7 +73,7 @@ async def find(
     touched = (drawn | rated.keys() | theirs.cases) - {None}
     others = await _others(db, ref, theirs, rated_runs - {None}, touched)
     asked = {case_id(body.get("input")) async for bodies in _bodies(db, ref, others) for body in bodies}
-    for batch in _batches(touched):
+    for batch in subjects.batches(touched):
         found = await cases.by_id(db, ref, batch)
         theirs.cases -= set(batch) - found.keys()
         shared = await _rated_by_others(db, ref, batch, [item for name in batch for item in rated[name]])
@@ -118,7 +109,7 @@ async def _others(
 async def _bodies(db: Db, ref: Ref, others: dict[str, set[str]]) -> AsyncIterator[list[Json]]:
     """The suite's inputs are left out, since its owner may have copied theirs."""
     for table, ids in others.items():
-        async for rows in _read(db, ref, table, ids):
+        async for rows in subjects.read(db, ref, table, ids):
             yield [{"expected": row["body"]["expected"]} if table == "cases" else row["body"] for row in rows]
 
 
@@ -171,7 +162,7 @@ async def erase(db: Db, ref: Ref, theirs: Theirs) -> None:
     ):
         await db.execute(f"delete from {table} where {_MINE} and {column} = any($3)", *key(ref), names)
     await db.execute(f"update feedback set case_id = null where {_MINE} and case_id = any($3)", *key(ref), theirs.cases)
-    for batch in _batches(theirs.shaped):
+    for batch in subjects.batches(theirs.shaped):
         manifest = await live_manifest(db, ref)
         before, answers = await cases.by_id(db, ref, batch), await stubs.answers(db, ref, batch)
         after = [await _without(db, ref, manifest, case, theirs, answers[name]) for name, case in before.items()]

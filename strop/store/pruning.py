@@ -11,14 +11,14 @@ _TURN = 0x5712_11
 
 _OPEN_CYCLE = """exists (select from cycles c where (c.workspace, c.agent) = (t.workspace, t.agent)
                          and state in ('queued', 'running', 'waiting') and {})"""
-_IN_ROLLOUT = """exists (select from agents a where (a.workspace, a.agent) = (t.workspace, t.agent)
-                         and live <> stable and {})"""
+IN_ROLLOUT = """exists (select from agents a where (a.workspace, a.agent) = (t.workspace, t.agent)
+                        and live <> stable and {})"""
 _OF_OPEN_CYCLE = _OPEN_CYCLE.format("t.account = 'cycle ' || cycle")
 # A trial's scope names its two snapshots. It goes on from its scores for as long as its verdict may change.
 _STILL_TRIED = " or ".join(
     [
         _OPEN_CYCLE.format("(t.scope = 'cycle ' || cycle or t.at >= started_at)"),
-        _IN_ROLLOUT.format(
+        IN_ROLLOUT.format(
             """strpos(t.scope, (select snapshot from versions v
                                 where (v.workspace, v.agent, v.version) = (a.workspace, a.agent, live))) > 0"""
         ),
@@ -28,7 +28,7 @@ _STILL_TRIED = " or ".join(
 _STILL_WORKED_ON = " or ".join(
     [
         _OPEN_CYCLE.format("(t.scope = 'cycle ' || cycle or t.scope = 'introspection' and state <> 'waiting')"),
-        _IN_ROLLOUT.format("t.scope = 'watch of v' || live"),
+        IN_ROLLOUT.format("t.scope = 'watch of v' || live"),
     ]
 )
 # A publish that waits asks again whether each channel has been told.
@@ -45,7 +45,7 @@ _LEFTOVERS = (
     ("workings", f"passing_since < now() - interval '7 days' and not ({_STILL_WORKED_ON})"),
     ("model_calls", f"at < now() - interval '90 days' and not {_OF_OPEN_CYCLE}"),
     ("scores", f"at < now() - interval '30 days' and not ({_STILL_TRIED})"),
-    ("exposures", f"at < now() - interval '30 days' and not {_IN_ROLLOUT.format('live = t.rollout')}"),
+    ("exposures", f"at < now() - interval '30 days' and not {IN_ROLLOUT.format('live = t.rollout')}"),
     (  # The last introspection sets the next one's time, and a branch is made once however often it is asked for.
         "errands",
         f"""created_at < now() - interval '30 days' and state <> 'pending' and kind not in ('git', 'introspection')

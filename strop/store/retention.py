@@ -9,11 +9,10 @@ from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store import forgetting, stubs
 from strop.store.database import Db, Pool, key, lock_cases, transaction
+from strop.store.pruning import IN_ROLLOUT
 
 BATCH = 200
 
-_IN_ROLLOUT = """exists (select from agents a where (a.workspace, a.agent) = (t.workspace, t.agent)
-                         and live <> stable and {})"""
 _EXPOSED = """exists (select from exposures e
                       where (e.workspace, e.agent, e.run, e.rollout) = (t.workspace, t.agent, t.id, a.live))"""
 _IS_READ = """exists (select from agents a where (a.workspace, a.agent) = (t.workspace, t.agent)
@@ -28,12 +27,12 @@ _FEEDBACK_STAYS = f"""
                and (n.created_at >= $2 or t.digested and not n.digested and {_IS_READ}))
     or exists (select from cycles c where (c.workspace, c.agent, c.cycle) = (t.workspace, t.agent, t.claimed_by)
                and state in ('queued', 'running', 'waiting'))
-    or {_IN_ROLLOUT.format("t.version = live")}
+    or {IN_ROLLOUT.format("t.version = live")}
 """
 _RUN_STAYS = f"""
     exists (select from outcomes o where (o.workspace, o.agent, o.run) = (t.workspace, t.agent, t.id)
             and next_at is not null)
-    or {_IN_ROLLOUT.format(_EXPOSED)}
+    or {IN_ROLLOUT.format(_EXPOSED)}
 """
 
 

@@ -34,6 +34,16 @@ async def agents(db: Db, workspace: str) -> list[Ref]:
     return [Ref(workspace=workspace, agent=row[0]) for row in rows]
 
 
+def batches(ids: Iterable[str]) -> list[list[str]]:
+    ordered = sorted(ids)
+    return [ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)]
+
+
+async def read(db: Db, ref: Ref, table: str, ids: Iterable[str]) -> AsyncIterator[list[Json]]:
+    for batch in batches(ids):
+        yield await db.fetch(f"select * from {table} where {_MINE} and id = any($3)", *key(ref), batch)
+
+
 async def _bodies(db: Db, ref: Ref, table: str, holding: str) -> AsyncIterator[tuple[str, Json]]:
     """Those that have this text as a key or a value."""
     query = f"""select seq, id, body from {table} where {_MINE} and seq > 0 and seq > $3
@@ -52,11 +62,9 @@ async def _ids(db: Db, ref: Ref, table: str, column: str, values: Collection[str
 
 
 async def _turns(db: Db, ref: Ref, conversations: Collection[str], but: set[str]) -> AsyncIterator[tuple[str, Json]]:
-    ids = list(await _ids(db, ref, "runs", "conversation", conversations) - but)
-    for start in range(0, len(ids), BATCH):
-        query = f"select id, body from runs where {_MINE} and id = any($3)"
-        for name, body in await db.fetch(query, *key(ref), ids[start : start + BATCH]):
-            yield name, body
+    async for runs in read(db, ref, "runs", await _ids(db, ref, "runs", "conversation", conversations) - but):
+        for run in runs:
+            yield run["id"], run["body"]
 
 
 async def matches(db: Db, ref: Ref, name: str, ways: Collection[Way] = WAYS) -> dict[Way, Match]:

@@ -3,7 +3,6 @@
 import copy
 import gzip
 import json
-import uuid
 from pathlib import Path
 
 import httpx2
@@ -82,10 +81,8 @@ def test_its_manifests_mean_what_they_did(release):
 
 
 @each_release
-async def test_its_database_opens_whole(release, stack, temporal):
-    name = f"release_{uuid.uuid4().hex}"
-    stack.sql(f"create database {name}")
-    url = stack.database_url.replace("/postgres?", f"/{name}?")
+async def test_its_database_opens_whole(release, new_database, temporal):
+    url = new_database()
     contents = await backups.restore(url, release / "database.backup")
     async with await database.connect(url) as pool:
         for table in ("runs", "feedback", "cases", "files", "histories"):
