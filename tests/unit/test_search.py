@@ -325,8 +325,9 @@ def test_the_gate_asks_more_while_nothing_is_proven_and_no_patch_helps():
             Agent([case for name in "abcdef" for case in topic(name, 30)], "abcdef", patch).search(memory=memory).memory
         )
 
-    assert [caution(after(searches, memorises)) for searches in (10, 14, 365)] == [1, 4, 8]
-    assert caution(after(365, fixes_topic)) == caution(after_proof(after(365, memorises))) == 1
+    assert [caution(after(searches, memorises)) for searches in (10, 14, 365)] == [1, 4, 16]
+    assert caution(after(365, fixes_topic)) == 4  # six patches helped, which is two more than luck gives
+    assert caution(after_proof(after(365, memorises))) == 1
 
 
 def test_an_unknown_strategy_names_the_known_ones():

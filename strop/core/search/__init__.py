@@ -7,8 +7,8 @@ from strop.core.search.evolutionary import evolutionary
 from strop.core.search.iterative import iterative
 from strop.core.search.moves import Memory, Search, Start
 
-FREE_SEARCHES, MOST_CAUTION = 10, 8
-LIKELY_HELPS, HELP_BY_LUCK = 0.85, 2  # so many recent patches seem that likely to help where none does
+FREE_SEARCHES, MOST_CAUTION = 10, 16
+LIKELY_HELPS, HELP_BY_LUCK = 0.85, 4  # up to so many recent patches seem that likely to help where none does
 
 STRATEGIES = {
     "iterative": iterative,
