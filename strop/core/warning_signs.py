@@ -16,11 +16,15 @@ MOVES_SHOWN = 5
 READ = 2_000  # characters of each text
 LEAVES = 200  # of each value
 
+_REALLY = r"(?:(?:\w+ly|just|still) ){0,2}"
+_UNABLE = rf"\bi(?: {_REALLY}(?:can ?not|can'?t|could not|couldn'?t)|(?: am|'?m| was) {_REALLY}(?:un|not )able to)"
 _GIVES_UP = re.compile(
-    r"\bi (?:do not|don't) (?:know|have (?:enough|that|any|the) information)\b"
-    r"|\bi(?: am|'m) (?:not sure|(?:unable|not able) to)\b"
-    r"|\bi (?:cannot|can't|can not|could not|couldn't) (?:help|answer|assist|say|tell|find|determine)\b"
-    r"|\bi have no (?:idea|information)\b"
+    rf"\bi {_REALLY}(?:do not|don'?t) {_REALLY}(?:know|have (?:enough|that|any|the) information)\b"
+    rf"|\bi(?: am|'?m) {_REALLY}(?:not {_REALLY}sure|(?:un|not )able to(?! find| locate))\b"
+    rf"|{_UNABLE} {_REALLY}(?:help|answer|assist|say|tell|determine)\b"
+    # That a search found no invoices is an answer. That it found no information is not.
+    rf"|{_UNABLE} (?:find|locate) (?:(?:\w+ ){{0,3}}(?:information|answer|anything)\b|(?:that|it|out)\b)"
+    rf"|\bi {_REALLY}have no (?:idea|information)\b"
     r"|\A\W*(?:unknown|n/a|no answer|not sure|no idea)\W*\Z",
     re.IGNORECASE,
 )

@@ -8,8 +8,11 @@ from typing import Literal, TypeVar
 from pydantic import BaseModel, Field
 
 from strop.core.agent.manifest import Manifest
-from strop.core.diagnose.prompt_context import cut
+from strop.core.agent.prompts_in_code import separated
+from strop.core.agent.snapshot import Files
+from strop.core.diagnose.prompt_context import cut, kinds_by_file
 from strop.core.feedback.cases import Case
+from strop.core.feedback.items import Run
 from strop.core.images import Attachments, Image
 from strop.core.safety.masking import mask_apart
 from strop.core.trial.actions import FIELDS
@@ -26,6 +29,8 @@ BACKGROUND = (
     *("reference", "references", "ground_truth", "ground_truths", "alternatives", "choices", "criteria"),
 )
 _OWN_SECTIONS = ("input", "complaint", "expected", "answer", "first", "second", "side_effects", "output", "score")
+_OF_A_CALL = {"name", "arguments", "result", "error"}
+_INSTRUCTIONS = ("prompt", "rules", "knowledge", "skill")
 
 Reply = TypeVar("Reply", bound=BaseModel)
 
@@ -59,7 +64,7 @@ class Judge:
     """The `judge` scorer: a model grades answers against the agent's rubric."""
 
     def __init__(self, model: Model, manifest: Manifest) -> None:
-        self._model = model
+        self._model, self._manifest = model, manifest
         self._rubric = rubric_of(manifest)
 
     async def grade(self, case: Case, output: Json) -> Grade:
@@ -81,6 +86,14 @@ class Judge:
         share = (1 + lead * abs(lead)) / 2
         mine, theirs = (f"As the first of two answers: {each.explanation}" for each in (ahead, behind))
         return Grade(explanation=mine, score=share), Grade(explanation=theirs, score=1 - share)
+
+    async def read_run(self, run: Run, files: Files) -> Grade:
+        """Grade a run that nobody has rated, given its version's files. Raises ScorerError."""
+        calls = [call.model_dump(include=_OF_A_CALL, exclude_none=True) for call in run.tool_calls or ()]
+        kinds, texts = kinds_by_file(self._manifest, files), separated(self._manifest, files)
+        told = {path: texts[path].text for path, kind in kinds.items() if kind in _INSTRUCTIONS}
+        shown = {"instructions": told or None, "documents": run.documents, "tool_calls": calls, "answer": run.output}
+        return await self._ask("scan", Grade, Case(run.id, run.input), **shown, error=run.error)
 
     async def _ask(self, prompt: str, schema: type[Reply], case: Case, **answers: Json) -> Reply:
         sections = background(case, self._rubric) | {"complaint": case.comment, **answers}

@@ -94,6 +94,9 @@ def test_drift_is_rare_in_one_source_and_found_in_words_and_numbers():
 
 def test_abstentions_are_told_from_answers():
     assert all(map(warning_signs.abstains, ["I don\u2019t know.", {"reply": "Sorry, I can't help"}, "unknown"]))
+    gave_up = ["Sorry, I really don't know.", "I dont know", "I couldn't find any relevant information on that."]
+    assert all(map(warning_signs.abstains, gave_up))
+    assert not warning_signs.abstains("I couldn't find any unpaid invoices, so you owe nothing.")
     assert not any(map(warning_signs.abstains, ["The unknown soldier", "If you don't know, call us", 0, None]))
 
 

@@ -33,11 +33,11 @@ def cut(transcript: Json) -> tuple[Json, Json] | None:
     """
     if not is_transcript(transcript) or transcript[-1].get("role") != "assistant":
         return None
-    asked = [place for place, message in enumerate(transcript) if _is_users(message)]
+    asked = [place for place, message in enumerate(transcript) if is_users(message)]
     return (transcript[: asked[-1] + 1], said(transcript[-1])) if asked else None
 
 
-def _is_users(message: dict[str, Json]) -> bool:
+def is_users(message: dict[str, Json]) -> bool:
     """Anthropic's API gives a tool's result the user's role."""
     content = message.get("content")
     blocks = content if isinstance(content, list) and content else [None]
@@ -80,7 +80,7 @@ def _message(role: str, value: Json) -> Json:
 
 def opening(case_input: Json) -> str | None:
     """What every turn of a conversation shares. A system prompt may change between turns, so it is left out."""
-    first = next(filter(_is_users, case_input), None) if is_transcript(case_input) else None
+    first = next(filter(is_users, case_input), None) if is_transcript(case_input) else None
     if first is None:
         return None
     text = said(first)
