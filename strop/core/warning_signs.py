@@ -20,10 +20,10 @@ _REALLY = r"(?:(?:\w+ly|just|still) ){0,2}"
 _UNABLE = rf"\bi(?: {_REALLY}(?:can ?not|can'?t|could not|couldn'?t)|(?: am|'?m| was) {_REALLY}(?:un|not )able to)"
 _GIVES_UP = re.compile(
     rf"\bi {_REALLY}(?:do not|don'?t) {_REALLY}(?:know|have (?:enough|that|any|the) information)\b"
-    rf"|\bi(?: am|'?m) {_REALLY}(?:not {_REALLY}sure|(?:un|not )able to(?! find| locate))\b"
-    rf"|{_UNABLE} {_REALLY}(?:help|answer|assist|say|tell|determine)\b"
-    # That a search found no invoices is an answer. That it found no information is not.
-    rf"|{_UNABLE} (?:find|locate) (?:(?:\w+ ){{0,3}}(?:information|answer|anything)\b|(?:that|it|out)\b)"
+    rf"|\bi(?: am|'?m) {_REALLY}not {_REALLY}sure\b"
+    rf"|{_UNABLE} {_REALLY}(?:help|answer|assist|say|tell|determine|access|retrieve|look up)\b"
+    # To have found no invoices, or to refuse a refund, is an answer. To have no information is not.
+    rf"|{_UNABLE} (?:find|locate|provide|give) (?:(?:\w+ ){{0,3}}(?:information|answer|anything)|that|it|out)\b"
     rf"|\bi {_REALLY}have no (?:idea|information)\b"
     r"|\A\W*(?:unknown|n/a|no answer|not sure|no idea)\W*\Z",
     re.IGNORECASE,

@@ -46,7 +46,6 @@ _LIMIT_ANSWER = re.compile(r"\A\W*(?:agent stopped due to|sorry, need more steps
 _ERROR_RESULT = re.compile(
     r'\A\s*(?:\w*(?:error|exception)\s*:|an error occurred|traceback \(|\{\s*"error"\s*:\s*["{])', re.IGNORECASE
 )
-_HANDS_OVER = re.compile(r"(?:transfer|escalate|hand_?(?:off|over))\w*human", re.IGNORECASE)
 _FILLER = re.compile(
     "a|again|an|and|are|asked|can|could|do|does|hello|hey|hi|i|is|just|me|my|no|ok|okay|please|s|said|so|tell|the|to"
     "|would|you"
@@ -62,12 +61,11 @@ def signs(run: Run, abstentions: Sequence[str] = ()) -> list[str]:
     calls = run.tool_calls or ()
     repeats = Counter(canonical([call.name, call.arguments, call.result]) for call in calls)
     repeats = repeats or Counter(canonical(call) for message in read for call in _requested(message))
-    names = [call.name for call in calls] + [str(call[0]) for message in read for call in _requested(message)]
     shown = {
         "tool_failed": any(call.error or _is_error(call.result) for call in calls) or any(map(_reports_error, read)),
         "tool_loop": max(repeats.values(), default=0) >= LOOP,
         "step_limit": _LIMIT_ERROR.search((run.error or "")[-READ:]) or _LIMIT_ANSWER.match(_text(answer)),
-        "gives_up": (not run.error and abstains(answer, abstentions)) or any(map(_HANDS_OVER.search, names)),
+        "gives_up": not run.error and abstains(answer, abstentions),
     }
     found = {name for name, is_shown in shown.items() if is_shown}
     for first, second in () if run.conversation else pairwise(asked):
