@@ -9,6 +9,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from strop.core.agent.manifest import Manifest
+from strop.core.diagnose.scanning import Whose
 from strop.core.feedback.cases import Case
 from strop.core.feedback.items import PASS_MARK
 from strop.core.safety.masking import mask
@@ -47,6 +48,7 @@ class Failure(BaseModel):
     forbidden_actions: Json = None
     authors: list[str] = []
     trusted: bool = False  # its correction is the word of the owner, or of someone whom they trust
+    suspected: Whose | None = None  # nobody reported it, so it may be no failure
 
 
 class Cause(BaseModel):

@@ -87,3 +87,25 @@ create table spot_checks (
     unique (workspace, agent, trial, place),
     unique (workspace, agent, trial, case_id)
 );
+
+-- A run that a rule marked, or that the judge has read. `seq`, `version` and `at` are the run's.
+create table suspicions (
+    workspace text not null,
+    agent text not null,
+    run text not null,
+    seq bigint not null,
+    version integer not null,
+    at timestamptz not null,
+    signs text[] not null default '{}',
+    -- The lottery chose it, knowing nothing of how it went. Only such runs give a rate.
+    drawn boolean not null default false,
+    -- When the judge read it. It has no score if the judge could not grade it.
+    read_at timestamptz,
+    score double precision,
+    reason text,
+    suspected boolean not null generated always as (signs <> '{}' or coalesce(score < 0.5, false)) stored,
+    primary key (run, workspace, agent),
+    foreign key (run, workspace, agent) references runs (id, workspace, agent) on delete cascade
+);
+create index suspicions_in_order on suspicions (workspace, agent, seq) where suspected;
+create index suspicions_drawn on suspicions (workspace, agent, at) where drawn;

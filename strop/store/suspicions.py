@@ -1,0 +1,73 @@
+"""Runs that a rule marked, or that the judge has read."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime
+
+from strop.core.diagnose.scanning import Suspicion
+from strop.core.feedback.items import PASS_MARK
+from strop.core.messages import Ref
+from strop.core.values import Json
+from strop.store.database import OWN, Db, key
+from strop.store.query_helpers import rows_with
+
+_NO_END = 2**63 - 1
+
+
+def is_rated(run: str) -> str:
+    """A condition: feedback says how this run went. Until feedback has been read, it is taken to."""
+    return f"""exists (
+        select from {rows_with("feedback", "run", run)} f
+        where not (crash or replaced) and (counted_at is not null or not digested)
+    )"""
+
+
+_FIELDS = f"run, signs, drawn, score, reason, {is_rated('s.run')} as rated"
+
+
+def _suspicion(row: Json) -> Suspicion:
+    return Suspicion(row["run"], tuple(row["signs"]), row["drawn"], row["score"], row["reason"], row["rated"])
+
+
+async def of_runs(db: Db, ref: Ref, runs: Iterable[str]) -> dict[str, Suspicion]:
+    """A run that was read and found good is among them: ask each who it is suspected `by`."""
+    rows = await db.fetch(f"select {_FIELDS} from suspicions s where {OWN} and run = any($3)", *key(ref), list(runs))
+    return {row["run"]: _suspicion(row) for row in rows}
+
+
+async def newest(db: Db, ref: Ref, limit: int, before: int | None = None) -> dict[int, Suspicion]:
+    """Suspected runs that nobody has rated, by their `seq`, newest first."""
+    rows = await db.fetch(
+        f"""
+        select * from (
+            select seq, {_FIELDS} from suspicions s where {OWN} and suspected and seq < $3 order by seq desc offset 0
+        ) found where not rated limit $4
+        """,
+        *key(ref),
+        before or _NO_END,
+        limit,
+    )
+    return {row["seq"]: _suspicion(row) for row in rows}
+
+
+@dataclass(frozen=True)
+class Day:
+    """The random part of one day's runs, in UTC."""
+
+    day: date
+    read: int
+    suspected: int  # by the judge
+
+
+async def by_day(db: Db, ref: Ref, since: datetime) -> list[Day]:
+    """Oldest first, without the days on which none was read."""
+    rows = await db.fetch(
+        f"""
+        select (at at time zone 'UTC')::date as day, count(*) as read, count(*) filter (where score < $4) as suspected
+        from suspicions where {OWN} and drawn and at >= $3 and score is not null group by 1 order by 1
+        """,
+        *key(ref),
+        since,
+        PASS_MARK,
+    )
+    return [Day(**row) for row in rows]
