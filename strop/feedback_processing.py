@@ -135,6 +135,10 @@ class _Read:
             return float(not self.failure)
         return self.item.score
 
+    @property
+    def is_counted(self) -> bool:
+        return not (self.replaced or self.score is None or self.item.is_selected)
+
     def applied_to(self, case: Case) -> Case:
         return with_feedback(case, self.item, failure=self.failure, version=self.version, tool_calls=self.tool_calls)
 
@@ -230,7 +234,7 @@ async def mark_urgent(
         for row in rows:
             with suppress(Exception):  # it does no I/O, so the row is set aside when its turn comes
                 read = _understood(manifest, row)
-                if read.failure and not read.replaced:
+                if read.failure and not (read.replaced or read.item.is_selected):
                     complaints.append(read.item)
         async with transaction(pool) as db:
             await db.execute(
@@ -292,7 +296,11 @@ async def _process_batch(db: Db, ref: Ref, manifest: Manifest, batch: list[_Read
     await _mark_read(db, ref, batch, scored=SCORE in manifest.trigger.floors)
     complained_of = [read.item.run for read in batch if read.failure and read.item.run]
     await exposures.place_bets(db, ref, complained_of, [read.item.replaces for read in batch if read.item.replaces])
-    await summaries.count_ratings(db, ref, [read.item.id for read in batch if read.item.id], list(withdrawn))
+    in_turn = [
+        read.item.run for read in batch if read.item.picked_as == "in_turn" and read.is_counted and read.item.run
+    ]
+    counted = {read.item.id for read in batch if read.item.id} | await summaries.admit_selected(db, ref, in_turn)
+    await summaries.count_ratings(db, ref, list(counted), list(withdrawn))
     await tallies.add(db, ref, counts)
 
 
@@ -313,13 +321,15 @@ async def _mark_read(db: Db, ref: Ref, batch: list[_Read], *, scored: bool) -> N
     await db.execute(
         f"""
         update feedback f set digested = true,
-            (failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at, claimed_by) = (
-                select failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at, case
+            (failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at, selected,
+             claimed_by) = (
+                select failure, ungraded, replaced, version, case_id, key, author, critical, score, counted_at,
+                    selected, case
                     when version = any(array(select r.version from reverts r where (r.workspace, r.agent) = ($1, $2)))
                     then 0 else f.claimed_by end
                 from jsonb_to_record($4::jsonb -> f.id) as new (failure boolean, ungraded boolean, replaced boolean,
                     version int, case_id text, key text, author text, critical boolean, score float8,
-                    counted_at timestamptz)
+                    counted_at timestamptz, selected boolean)
             )
         where {OWN} and id = any($3)
         """,
@@ -335,8 +345,9 @@ async def _mark_read(db: Db, ref: Ref, batch: list[_Read], *, scored: bool) -> N
                 "key": read.item.key,
                 "author": read.item.author,
                 "critical": bool(read.item.critical),
-                "score": read.score if scored else None,
-                "counted_at": read.at.isoformat() if read.at and not read.replaced and read.score is not None else None,
+                "score": read.score if scored and not read.item.is_selected else None,
+                "counted_at": read.at.isoformat() if read.at and read.is_counted else None,
+                "selected": read.item.is_selected and read.score is not None,
             }
             for read in batch
         },

@@ -200,7 +200,8 @@ class MemoryCases:
         version, failure = (run and run.version) or live, is_failure(manifest, item, calls if run else None)
         self._failures += [version] * failure
         served = self._served.get(name := item.run or f"feedback {len(self._served)}") or Served(name, at, "other")
-        outcome: weighting.Outcome = "crashed" if run and run.error else "failed" if failure else served.outcome
+        failed = failure and not item.is_selected
+        outcome: weighting.Outcome = "crashed" if run and run.error else "failed" if failed else served.outcome
         self._served[name] = replace(served, outcome=outcome, case=None if item.input is None else case_id(item.input))
         if item.input is not None:
             self._split.diagnosed, of_version = self.diagnosed(), self._failures.count(version) if failure else 0
@@ -212,7 +213,7 @@ class MemoryCases:
             case = self._split.place(self.cases.get(case_id(item.input)), *coming, study=study)
             self._put(with_feedback(case, item, failure=failure, version=version, tool_calls=calls))
             self._conversations.setdefault(case.id, item.conversation)
-            if is_persons_rating(item) and item.output is not None:
+            if is_persons_rating(item) and item.output is not None and not item.is_selected:
                 self._rated[case.id] = item, calls
         return failure
 

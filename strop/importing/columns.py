@@ -210,7 +210,7 @@ class Recogniser:
         self, kind: Kind, mapping: Mapping[str, str], ignored: Collection[str], *, first_release: bool = False
     ) -> None:
         self._kind, self._first_release = kind, first_release
-        later = ("expected_actions", "forbidden_actions", "rater_kind") if first_release else ()
+        later = ("expected_actions", "forbidden_actions", "rater_kind", "picked_as") if first_release else ()
         self._fields = [name for name in MODELS[kind].model_fields if name not in later]
         self._mapped = {plain(column): field for column, field in mapping.items()}
         self._ignored = set(map(plain, ignored))

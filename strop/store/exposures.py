@@ -64,7 +64,8 @@ async def place_bets(db: Db, ref: Ref, runs: Sequence[str], withdrawn: Sequence[
         from unnest($3::text[]) as named (run),
              lateral (select * from exposures where (workspace, agent, run) = ($1, $2, named.run) limit 1) e,
              lateral (select id, seq from {rows_with("feedback", "run", "named.run")} about
-                      where (failure or urgent and not digested) and not replaced order by seq limit 1) f
+                      where (failure or urgent and not digested) and not (replaced or selected)
+                      order by seq limit 1) f
         where e.share < 100 order by e.unit, f.seq
         on conflict do nothing
         """,

@@ -19,7 +19,7 @@ _DRAW = rf"""
             select distinct on (case_id) id, case_id, run, (told ->> 'score')::float8 >= $4 as good
             from (
                 select id, seq, case_id, run, replace(body::text, '\u0000', '\ufffd')::json as told from feedback
-                where {OWN} and seq > 0 and not (crash or outcome or replaced) and grade is null
+                where {OWN} and seq > 0 and not (crash or outcome or replaced or selected) and grade is null
                 order by seq desc limit {WINDOW}
             ) newest
             where case_id is not null and told ->> 'score' is not null

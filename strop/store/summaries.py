@@ -11,11 +11,13 @@ from strop.core.messages import Policy, Ref, Surveyed
 from strop.core.values import Json
 from strop.store import tallies
 from strop.store.database import OWN, Db, key
+from strop.store.query_helpers import rows_with
 
 _SUMS = ", ".join(
     f"coalesce(sum(count) filter (where name = '{name}'), 0)::bigint as {name}" for name in ("runs", "good", "failures")
 )
 
+MOST_ADMITTED = 200  # selected runs in a row
 LATELY = timedelta(days=1)  # how long a revert is news
 NEEDS = ("approval", "trouble", "revert", "paused", None)  # the most pressing first
 
@@ -70,6 +72,41 @@ async def count_ratings(db: Db, ref: Ref, added: Sequence[str], withdrawn: Seque
         added,
         withdrawn,
     )
+
+
+async def admit_selected(db: Db, ref: Ref, runs: Sequence[str]) -> set[str]:
+    """Let quality count the selected ratings of the runs that directly follow each of these. Return their ids.
+
+    These runs were rated in turn, from what the selection had left, and so look better than traffic does. With the
+    selected runs between them they are a whole stretch of it.
+    """
+    admitted: set[str] = set()
+    for run in runs:
+        rows = await db.fetch(
+            f"""
+            with later as (
+                select seq, created_at, array(
+                    select id from {rows_with("feedback", "run", "r.id")} f where selected and not replaced
+                ) as ratings, exists (
+                    select from {rows_with("feedback", "run", "r.id")} f where counted_at is not null and not replaced
+                ) as counted
+                from (
+                    select * from runs where {OWN} and seq > 0
+                    and seq > (select seq from runs where (workspace, agent, id) = ($1, $2, $3))
+                    order by seq limit {MOST_ADMITTED}
+                ) r
+            ), passed as (
+                select unnest(ratings) as id, created_at from later
+                where not counted and seq < all (select seq from later where ratings = '{{}}' and not counted)
+            )
+            update feedback f set counted_at = (select created_at from passed where passed.id = f.id)
+            where {OWN} and id = any(array(select id from passed)) and counted_at is null returning id
+            """,
+            *key(ref),
+            run,
+        )
+        admitted |= {row["id"] for row in rows}
+    return admitted
 
 
 async def lifespans(db: Db, workspace: str, agents: Sequence[str]) -> dict[str, tuple[int, int]]:

@@ -18,7 +18,7 @@ def is_rated(run: str) -> str:
     """A condition: feedback says how this run went. Until feedback has been read, it is taken to."""
     return f"""exists (
         select from {rows_with("feedback", "run", run)} f
-        where not (crash or replaced) and (counted_at is not null or not digested)
+        where not (crash or replaced) and (counted_at is not null or selected or not digested)
     )"""
 
 

@@ -23,7 +23,7 @@ _SERVED = f"""
     ), said as (
         select id, run, created_at, crash, case_id, failure and not ungraded and not replaced as failed,
                (failure or counted_at is not null) and not ungraded and not replaced as rates
-        from feedback where {OWN} and seq > 0 order by seq desc limit $3
+        from feedback where {OWN} and seq > 0 and not selected order by seq desc limit $3
     ), since as (
         select greatest(
             (select min(created_at) from ran having count(*) = $3),

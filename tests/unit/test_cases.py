@@ -114,3 +114,22 @@ def test_the_commonest_confusion_is_named_first():
     causes = group_failures([*failures, Failure(id="x", input=9, error="Traceback\nKeyError: 'k'")])
     assert (causes[0].summary, causes[0].cases) == ("answers 'a' where 'b' is expected (3 failures)", ["1", "2", "3"])
     assert [cause.severity for cause in causes] == ["high", "medium", "fatal"]
+
+
+@pytest.mark.parametrize(
+    ("source", "picked", "score", "becomes"),
+    [
+        (None, "suspected", 0, "complaint"),
+        (None, "suspected", 1, "retired"),
+        (None, "in_turn", 1, "ordinary"),
+        (None, "in_turn", None, "retired"),
+        ("sample", "in_turn", 0, "complaint"),
+        ("sample", "suspected", 0, "ordinary"),
+        ("sample", "for_proposal", 0, "ordinary"),
+    ],
+)
+def test_a_selected_rating_neither_adds_to_the_ordinary_cases_nor_takes_from_them(source, picked, score, becomes):
+    before = Case("a", "q", source=source or "feedback", retired=not source)
+    item = Feedback(id="new", replaces="old", output="x", score=score, picked_as=picked)
+    case = with_feedback(before, item, failure=score == 0, version=1)
+    assert ("retired" if case.retired else "complaint" if case.complaint else "ordinary") == becomes

@@ -196,10 +196,15 @@ def with_feedback(case: Case, item: Feedback, *, failure: bool, version: int, to
     """`tool_calls` are those of the run that the feedback is about."""
     if case.struck:
         return case
+    rates = failure or item.score is not None or item.corrects
+    if case.retired and item.picked_as and not (failure if item.picked_as == "suspected" else rates):
+        return case  # it would pass for a sample of traffic
     if case.retired or case.unrated:
         sampled = case.tool_calls if case.unrated else []
-        case = Case(case.id, case.input, case.held_out, case.seq, complaint=failure, tool_calls=sampled)
-    if failure or item.score is not None or item.corrects:
+        # A selected rating adds nothing to the weight of complaints, so a case that the lottery drew stays ordinary.
+        drawn = item.picked_as == "for_proposal" or (case.unrated and not case.retired and item.is_selected)
+        case = Case(case.id, case.input, case.held_out, case.seq, complaint=failure and not drawn, tool_calls=sampled)
+    if rates:
         comment = item.comment or case.comment
         case = replace(case, failed_on=version if failure else None, output=item.output, run=item.run)
         case = replace(case, comment=comment if failure else None)

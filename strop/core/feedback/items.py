@@ -41,6 +41,8 @@ RunId = Annotated[str, Field(min_length=1, max_length=MAX_LABEL), BeforeValidato
 Prose = Annotated[str | None, BeforeValidator(_prose)]
 ActionList = Annotated[list[Json] | None, BeforeValidator(read_list)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+# Why a run was put before its rater: it looked like a failure, a trial needed it, or it was the newest of the rest.
+Picked = Literal["suspected", "for_proposal", "in_turn"]
 
 
 class Item(BaseModel, extra="forbid"):
@@ -80,6 +82,12 @@ class Feedback(Item):
     expected_actions: ActionList = None
     forbidden_actions: ActionList = None
     rater_kind: Literal["person", "model", "rule"] | None = None  # a person, unless it says otherwise
+    picked_as: Picked | None = None
+
+    @property
+    def is_selected(self) -> bool:
+        """Its run was picked for how it went, so it enters no share of traffic, harm test or judge's record."""
+        return self.picked_as in ("suspected", "for_proposal")
 
     @property
     def actions(self) -> Actions:

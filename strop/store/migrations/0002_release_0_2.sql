@@ -21,6 +21,9 @@ alter table feedback
 create index feedback_urgent on feedback (workspace, agent, digested, seq) where urgent;
 create index feedback_set_aside on feedback (workspace, agent, set_aside_by, seq) where set_aside_by is not null;
 
+-- It rates a run that was picked for how it went (`Feedback.is_selected`), and so is no sample of traffic.
+alter table feedback add column selected boolean not null default false;
+
 -- Of an owner's version that was merged with what Strop had learned: the snapshot of the folder as it was sent.
 alter table versions add column sent text;
 
