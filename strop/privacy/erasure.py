@@ -35,7 +35,7 @@ SENT = frozenset(
 _STRUCTURE = frozenset(
     {"workspace", "agent", "type", "state", "verdict", "severity", "kind", "kinds", "group", "proposer", "source"}
     | {"snapshot", "base", "parents", "before", "after", "told", "file", "path", "folder", "branch", "channel"}
-    | {"at", "since", "action", "outcome", "traceparent"}
+    | {"at", "since", "action", "outcome", "traceparent", "out_of_reach"}
 )
 # The fields of workflows' messages that are sentences. No decision hangs on their words, so a replay is the same.
 _PROSE = frozenset(

@@ -13,7 +13,7 @@ from strop.core.agent.snapshot import File
 from strop.core.messages import SEPARATOR, Ref
 from strop.core.values import Json
 from strop.privacy.erasure import Theirs
-from strop.store import spot_checks
+from strop.store import problems, spot_checks
 from strop.store.database import OWN, Db, Pool, key, transaction
 from strop.store.garbage_collection import delete_files, may_change, named_in
 
@@ -26,6 +26,7 @@ QUOTING = {
     "scores": ("body",),
     "differences": ("body",),
     "spot_checks": ("texts",),
+    "problems": ("body", "cases"),
     "grounds": ("body",),
     "lessons": ("text",),
     "successes": ("text",),
@@ -49,6 +50,7 @@ async def blank(pool: Pool, ref: Ref, theirs: Theirs) -> None:
     await pool.execute(query, *key(ref), theirs.cases)
     await pool.execute(f"delete from workings where {OWN} and scope = 'search'", *key(ref))  # it builds on candidates
     await spot_checks.forget(pool, ref, theirs.cases)
+    await problems.forget(pool, ref, theirs.cases)
     for table, columns in QUOTING.items():
         await _blank_rows(pool, ref, theirs, table, columns, OWN)
     shared = "workspace = $1 and agent <> $2 and name = 'Lessons'"  # other agents' cycles read what worked here

@@ -8,6 +8,7 @@ from datetime import datetime
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.privacy import expired_records, forget_records
+from strop.store import problems
 from strop.store.database import BULK_SECONDS, OWN, Db, Pool, key, lock_cases, transaction
 from strop.store.garbage_collection import IN_ROLLOUT, expire_spot_checks, expire_tool_results
 from strop.store.query_helpers import BATCH_BYTES, within
@@ -90,6 +91,7 @@ async def _expired(
 
 async def expire_feedback(pool: Pool, workspace: str, before: datetime) -> AsyncIterator[int]:
     """Yields the size of each batch, once it is committed."""
+    await problems.expire(pool, workspace, before)
     where = f"created_at < 'infinity' and not ({_FEEDBACK_STAYS})"
     async for ref, items in _expired(pool, "feedback", where, workspace, before):
         async with transaction(pool, wait=BULK_SECONDS) as db:

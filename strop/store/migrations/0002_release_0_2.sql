@@ -112,3 +112,37 @@ create table suspicions (
 );
 create index suspicions_in_order on suspicions (workspace, agent, seq) where suspected;
 create index suspicions_drawn on suspicions (workspace, agent, at) where drawn;
+
+-- The causes that diagnoses have found. A status is worked out from `body` and the versions, and is not stored.
+create table problems (
+    workspace text not null,
+    agent text not null,
+    id integer not null,
+    body json not null,
+    -- Apart from the body, since a list does not read them.
+    cases json not null,
+    -- How many of those fail with no report, and how many are only suspected.
+    unreported integer not null default 0,
+    suspected integer not null default 0,
+    -- The routing's revision when its status was last logged.
+    followed integer not null default 0,
+    first_seen timestamptz not null default now(),
+    last_seen timestamptz not null default now(),
+    primary key (workspace, agent, id)
+);
+
+-- Each problem's failures by day in UTC, as of the latest diagnosis, so that no page reads the feedback itself.
+create table problem_days (
+    workspace text not null,
+    agent text not null,
+    problem integer not null,
+    day date not null,
+    version integer not null,
+    reported bigint not null,
+    -- The runs that those reports name.
+    runs bigint not null,
+    -- Runs of the scan's random part that the judge suspects.
+    drawn bigint not null,
+    primary key (workspace, agent, problem, day, version),
+    foreign key (workspace, agent, problem) references problems on delete cascade
+);

@@ -1,0 +1,1 @@
+"""Problems: the causes that outlive their cycles, and what became of each."""
