@@ -205,8 +205,8 @@ class CandidateBuilder:
         assert told
         try:
             files = owner_rules.carry_out(runner.manifest, runner.base, told.edits)
-        except GuardError as error:
-            reason = f"the rules have changed since, so say it again: {error}"
+        except GuardError:  # its words are for the model that made the edits
+            reason = "the rules have changed since, and this change no longer fits them. Say it again"
             self.choice.candidates.append(Candidate(proposer="owner", dropped=reason))
             return None
         return await self.admit("owner", Patched(files, told.message or f"told by {self.order.by}"), self.live)

@@ -21,6 +21,7 @@ from strop.store import tokens
 from strop.store.database import UNREACHABLE
 
 _MAKE_ONE = "Make one with `openssl rand -hex 32`."
+_REVOKED = "The token that you signed in with has been revoked. Sign in with a new one in another tab, and try again."
 
 
 def token() -> str:
@@ -72,10 +73,16 @@ class Auth:
         route, values = self._match(request.method, path)
         if route in roles.OPEN:
             return None
-        claim = await _claim(request, is_page=not path.startswith(("/v1/", "/metrics")))
+        is_page = not path.startswith(("/v1/", "/metrics"))
+        claim = await _claim(request, is_page=is_page)
         claim = replace(claim, workspace=values.get("workspace", claim.workspace))
         services = request.app.state.services
-        caller = await identify(services, claim)
+        try:
+            caller = await identify(services, claim)
+        except HTTPException as error:
+            if error.status_code == 401 and is_page and "authorization" not in request.headers:
+                raise HTTPException(401, _REVOKED) from None
+            raise
         services.rates.count(caller.token_hash)
         if route is None:  # the router answers 404 or 405
             return None

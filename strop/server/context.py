@@ -22,6 +22,7 @@ from strop.errors import InputError, NotFoundError, RefusedError, StropError
 from strop.server.file_watcher import Watcher
 from strop.server.workflow_client import WorkflowClient
 from strop.store import agents, tokens, watched_paths
+from strop.store.audit_log import STROPS_NAMES
 from strop.store.database import Pool
 
 SETTING = "STROP_RATE_LIMIT"
@@ -33,8 +34,6 @@ RETRY = 0.25
 PULSE = 10  # a connection that was cut without a word is found out by using it
 
 log = logging.getLogger("strop")
-
-STROPS_NAMES = ("strop", "introspection")  # under which the audit log has what no person did
 
 _NO_TOKEN = (
     "The API needs a token that is known and not revoked. Set STROP_TOKEN to one from `strop token create`, "

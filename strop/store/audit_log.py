@@ -1,12 +1,17 @@
 """What an agent has been through: the audit log and the lessons. Writing a key twice changes nothing."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
+from strop.core.explain.record_filters import LOG_KINDS, LogFilter
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import OWN, Db, key
 
 NO_AGENT = ""  # in place of an agent's name, for an entry about the whole workspace
+
+STROPS_NAMES = ("strop", "introspection")  # under which the log has what no person did
+MOST_SEARCHED = 20_000  # entries, for one page
 
 _ENTRY = "seq, at, nullif(agent, '') as agent, event, text, actor as by, version, cycle"
 
@@ -47,7 +52,8 @@ def _of(agent: str | None) -> str:
 async def read(db: Db, workspace: str, agent: str | None, *, after: int | None, limit: int) -> list[dict[str, Json]]:
     """The entries that follow `after`, or else the last ones. Oldest first. With no agent, the whole workspace's."""
     if after is None:
-        return (await earlier(db, workspace, agent, before=None, limit=limit))[::-1]
+        query = f"select {_ENTRY} from log where workspace = $1 and {_of(agent)} order by seq desc limit $3"
+        return [dict(row) for row in reversed(await db.fetch(query, workspace, agent, limit))]
     rows = await db.fetch(
         f"select {_ENTRY} from log where workspace = $1 and {_of(agent)} and seq > $3 order by seq limit $4",
         workspace,
@@ -58,18 +64,54 @@ async def read(db: Db, workspace: str, agent: str | None, *, after: int | None, 
     return [dict(row) for row in rows]
 
 
-async def earlier(
-    db: Db, workspace: str, agent: str | None, *, before: int | None, limit: int
-) -> list[dict[str, Json]]:
-    """The entries that precede `before`, or else the last ones. Newest first."""
+async def search(
+    db: Db, workspace: str, agent: str | None, wanted: LogFilter, limit: int
+) -> tuple[list[dict[str, Json]], int | None]:
+    """The newest matches among the next `MOST_SEARCHED` entries, and the `before` from which to go on, if any.
+
+    A waiting proposal gets a verdict for each batch of new cases. Only the last is listed, unless all are asked for.
+    """
+    start = (workspace, agent, 2**63 - 1 if wanted.before is None else wanted.before)
+    earlier = f"from log where workspace = $1 and {_of(agent)} and seq < $3 order by seq desc"
     rows = await db.fetch(
-        f"select {_ENTRY} from log where workspace = $1 and {_of(agent)} and seq < $3 order by seq desc limit $4",
-        workspace,
-        agent,
-        2**63 - 1 if before is None else before,
-        limit,
+        f"""
+        select {_ENTRY} from (select * {earlier} limit {MOST_SEARCHED}) entry
+        where ($4::text[] is null or event ^@ any($4)) and (not $5 or actor <> all($6))
+          and ($7 = '' or strpos(lower(text || ' ' || actor), lower($7)) > 0)
+          and (event <> 'verdict' or $4 is not null or seq = (
+              select seq from log where (workspace, agent, cycle) = ($1, entry.agent, entry.cycle) and event = 'verdict'
+              order by seq desc limit 1
+          ))
+        order by seq desc limit $8
+        """,
+        *start,
+        LOG_KINDS.get(wanted.kind),
+        wanted.kind == "people",
+        STROPS_NAMES,
+        (wanted.search or "").strip(),
+        limit + 1,
     )
-    return [dict(row) for row in rows]
+    if len(rows) > limit:
+        return [dict(row) for row in rows[:limit]], rows[limit - 1]["seq"]
+    unsearched = await db.fetchval(f"select seq + 1 {earlier} offset {MOST_SEARCHED} limit 1", *start)
+    return [dict(row) for row in rows], unsearched
+
+
+async def promotions(db: Db, ref: Ref, versions: Sequence[int]) -> dict[int, list[dict[str, Json]]]:
+    """The entries for the times that a person moved each version on, oldest first, with the `share` that it got."""
+    rows = await db.fetch(
+        f"""
+        select live, share, entry.* from routings, lateral (
+            select {_ENTRY} from log
+            where {OWN} and key = case when live = stable then 'stable:' else 'staged:' end || revision limit 1
+        ) entry
+        where routings.workspace = $1 and routings.agent = $2 and live = any($3) and strpos(text, ': promoted by ') > 0
+        order by revision
+        """,
+        *key(ref),
+        versions,
+    )
+    return {version: [dict(row) for row in rows if row["live"] == version] for version in versions}
 
 
 async def learn(db: Db, ref: Ref, once: str, fingerprint: str, text: str) -> None:

@@ -207,7 +207,9 @@ async def list_versions(db: Db, ref: m.Ref, *, before: int | None, limit: int) -
     )
     listed = [dict(row) for row in rows]
     for row in listed:
-        row["files"] = list(dict.fromkeys(edit["file"] for edit in row.pop("report")["edits"]))
+        report = row.pop("report")
+        row["files"] = list(dict.fromkeys(edit["file"] for edit in report["edits"]))
+        row["approved_by"] = report.get("approved_by")
     return listed
 
 

@@ -35,6 +35,20 @@ async def latest_runs(db: Db, ref: Ref, most: int) -> list[Run]:
     return [Run.model_validate(body | {"version": version}) for version, body in rows]
 
 
+async def runs_named(db: Db, ref: Ref, names: Sequence[str]) -> list[Run]:
+    """In the order given, without those that have expired or been forgotten."""
+    rows = await db.fetch(
+        """
+        select version, body from unnest($3::text[]) with ordinality wanted (name, place),
+             lateral (select version, body from runs where (workspace, agent, id) = ($1, $2, name) limit 1) run
+        order by place
+        """,
+        *key(ref),
+        names,
+    )
+    return [Run.model_validate(body | {"version": version}) for version, body in rows]
+
+
 async def not_held_out(pool: Pool, ref: Ref, manifest: Manifest, runs: Sequence[Run]) -> list[Run]:
     """Each input is placed on a side of the split for good, so what a model reads now never comes before the gate."""
     async with transaction(pool) as db:

@@ -21,7 +21,12 @@ MOST_ADMITTED = 200  # selected runs in a row
 LATELY = timedelta(days=1)  # how long a revert is news
 NEEDS = ("approval", "trouble", "revert", "paused", None)  # the most pressing first
 
+_DISMISSED = """exists (
+    select from log where (log.workspace, log.agent, log.key) = ($1, reverts.agent, 'dismissed:' || reverts.version)
+)"""
+
 # A proposal that has been marked since the survey has been approved, or is about to be surveyed again.
+# $3 is the person who looks, whose own rollback is no news to them.
 _RANKED = f"""
     with open as (
         select agent, bool_or(state <> 'waiting') as improving, bool_or(state = 'waiting') as waiting,
@@ -33,13 +38,15 @@ _RANKED = f"""
         select agent, max(problem) as problem from errands
         where workspace = $1 and state = 'pending' and problem is not null group by 1
     ), reverted as (
-        select distinct on (agent) agent, version as reverted, created_at as reverted_at from reverts
+        select distinct on (agent) agent, version as reverted, created_at as reverted_at,
+               reverted_by <> $3 and not {_DISMISSED} as is_news
+        from reverts
         where workspace = $1 and created_at > now() - interval '{LATELY.days} days' order by agent, created_at desc
     ), ranked as (
         select agent, live, stable, revision, paused, improving, waiting, asks, reverted, reverted_at,
                coalesce(trouble, problem) as trouble,
                case when asks is not null then 0 when coalesce(trouble, problem) is not null then 1
-                    when reverted is not null then 2 when paused then 3 else 4 end as rank
+                    when is_news then 2 when paused then 3 else 4 end as rank
         from agents left join open using (agent) left join stuck using (agent) left join reverted using (agent)
         where workspace = $1 and live is not null and archived_at is null and strpos(lower(agent), lower($2)) > 0
     )
@@ -212,14 +219,15 @@ async def spent(db: Db, ref: Ref) -> dict[str, Spent]:
     }
 
 
-async def needs(db: Db, workspace: str, named: str) -> dict[str | None, int]:
+async def needs(db: Db, workspace: str, named: str, person: str) -> dict[str | None, int]:
     """How many of the agents with `named` in their name have each need."""
-    rows = await db.fetch(f"{_RANKED} select rank, count(*) from ranked group by 1 order by 1", workspace, named)
+    query = f"{_RANKED} select rank, count(*) from ranked group by 1 order by 1"
+    rows = await db.fetch(query, workspace, named, person)
     return {NEEDS[rank]: count for rank, count in rows}
 
 
 async def page_of_agents(
-    db: Db, workspace: str, named: str, after: tuple[int, str], limit: int
+    db: Db, workspace: str, named: str, person: str, after: tuple[int, str], limit: int
 ) -> list[dict[str, Json]]:
     """Those that need a person come first. `after` is the rank and name of the last on the page before."""
     rows = await db.fetch(
@@ -233,7 +241,7 @@ async def page_of_agents(
             when waiting then 'cooling_down'
             when shown.live <> shown.stable then 'watching'
             else 'idle' end as phase
-        from (select * from ranked where (rank, agent) > ($3, $4) order by rank, agent limit $5) shown,
+        from (select * from ranked where (rank, agent) > ($4, $5) order by rank, agent limit $6) shown,
         lateral (
             select share, stage, (select stages from surveys s where (s.workspace, s.agent) = ($1, shown.agent))
             from routings r where (r.workspace, r.agent, r.revision) = ($1, shown.agent, shown.revision) limit 1
@@ -241,6 +249,7 @@ async def page_of_agents(
         """,
         workspace,
         named,
+        person,
         *after,
         limit,
     )
@@ -306,12 +315,24 @@ async def latest_revert(db: Db, ref: Ref, since: datetime) -> dict[str, Json] | 
     """The last one in time, if it is still news. Rollbacks go backwards, so it need not be of the highest version."""
     row = await db.fetchrow(
         f"""
-        select version, reason, created_at from reverts
+        select version, reason, created_at, {_DISMISSED} as dismissed from reverts
         where {OWN} and created_at > greatest($3, now() - $4::interval)
         order by created_at desc limit 1
         """,
         *key(ref),
         since,
         LATELY,
+    )
+    return dict(row) if row and not row["dismissed"] else None
+
+
+async def contents(db: Db, ref: Ref) -> dict[str, Json] | None:
+    """The live `snapshot`, and whether the agent `has_lessons`. None if there is no such agent."""
+    row = await db.fetchrow(
+        f"""
+        select snapshot, exists (select from lessons where {OWN}) as has_lessons
+        from versions where {OWN} and version = (select live from agents where {OWN})
+        """,
+        *key(ref),
     )
     return dict(row) if row else None

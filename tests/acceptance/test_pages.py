@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections import Counter, deque
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -94,10 +94,14 @@ def test_every_page_opens_empty_and_with_real_content(stack):
         agent = Agent.register(api, router(cases=None), space)
         home = f"/w/{space}/{agent.name}"
         empty = crawl(visitor, home)
-        for tab in ("review", "cycles", "runs", "feedback", "cases", "skills", "lessons", "introspection", "tell"):
+        hidden = {"skills", "lessons", "tell"}
+        assert not hidden & {route.rpartition("/")[2] for route in empty}
+        empty |= crawl(visitor, *(f"{home}/{tab}" for tab in hidden))  # an old address still opens
+        for tab in ("review", "cycles", "runs", "feedback", "cases", "introspection", *hidden):
             assert 'class="empty"' in empty[f"/w/{{workspace}}/{{agent}}/{tab}"][0].html, tab
 
-        agent.send_runs(RUNS)
+        unsure = [{"id": f"unsure {n}", "input": f"loans {n}", "output": "I don't know"} for n in range(6)]
+        agent.send_runs(RUNS + unsure)
         api.introspect(agent.name)
         files = SKILLS | {"rules.md": "## conduct\n- Know billing.\n", "cases.jsonl": jsonl(suite(4))}
         agent.folder = router(
@@ -121,6 +125,7 @@ def test_every_page_opens_empty_and_with_real_content(stack):
         )
         assert agent.improve(topics("refunds"))["state"] == "waiting"
         oldest = [f"{home}/cases/{api.run(agent.name, run)['case']}" for run in ("tools", "chat/1?a")]
+        oldest += [f"{home}/run?{urlencode({'id': run['id']})}" for run in RUNS]
         full = crawl(visitor, "/", "/login", home, f"{home}/review/spot-checks", *oldest)
 
         shows = {
@@ -139,9 +144,10 @@ def test_every_page_opens_empty_and_with_real_content(stack):
             "/feedback-item": ["replaces an earlier item", "Where is order 7?"],
             "/cases": ["refunds 13", "case file"],
             "/cases/{name}": ["Tool calls that a trial replays", "Where is order 7?"],
-            "/skills": ["v2 has 2 skills", "money back", "skills/refunds/examples/late.md", "Be brief, and be kind."],
+            "/skills": ["v2 has 2 skills", "money back", "A parcel that came late.", "Be brief, and be kind."],
             "/lessons": ["too curt"],
-            "/introspection": ["Read 4 runs", "look_up 1 call"],
+            "/introspection": ["Read 10 runs", "look_up 1 call", "median 0.04 ms", "See all 7 abstentions"],
+            "/introspection/runs": ["7 of the 10 runs", "billing 901", "loans 0", "loans 5"],
             "/tell": ["Know billing.", "Keep it short", "+- Be short."],
             "/log": ["told it: Keep it short"],
         }
@@ -167,6 +173,88 @@ def test_the_list_and_the_overview_name_the_last_revert_and_one_quality(visitor,
         assert re.findall(r"v\d was reverted", page.text) == ["v2 was reverted"]
         assert "v1 so far: 84% good, of 50 ratings" in page.text
     assert "v2 is no good" in page.text
+
+
+def test_only_anothers_revert_needs_a_person_and_it_can_be_dismissed(visitor, register, stack, api):
+    agent = register()
+    listing, home = f"/w/default?q={agent.name}", f"/w/default/{agent.name}"
+    for topic in ("refunds", "repairs"):
+        agent.edit(topics(topic))
+    agent.ask("rollback")
+    assert "None needs you" in visitor.open(listing).text
+    assert "was reverted" not in visitor.submit(visitor.open(home), "/dismiss").text
+
+    with Api(stack.url, api.issue_token(name="bea", role="approve")["token"]) as colleague:
+        colleague.ask(agent.name, "rollback")
+    assert "1 reverted within a day" in visitor.open(listing).text
+    visitor.submit(visitor.open(listing), "/dismiss")
+    assert "None needs you" in visitor.open(listing).text
+    assert visitor.post(f"{home}/dismiss", data={"version": 1}).status_code == 404
+
+
+def test_the_pages_name_who_approved_and_promoted_and_the_log_can_be_narrowed(visitor, register, stack, api):
+    opening = "Thank you for writing to us about this, and we are sorry that it took so long. " * 3
+    case = {"input": "billing for a long time", "expected": f"{opening}You owe 5 euros."}
+    agent = register({"cases.jsonl": jsonl([case])}, publish={"auto": []}, rollout={"stages": [10, 50]})
+    home = f"/w/default/{agent.name}"
+    agent.improve(topics("loans"))
+    agent.ask("pause")
+    assert not [link for link in visitor.open(f"{home}/review").links if "/edit" in link]
+    assert "an edit cannot be sent" in visitor.open(f"{home}/review/edit?cycle=1").text
+    agent.ask("resume")
+    with Api(stack.url, api.issue_token(name="bea", role="approve")["token"]) as colleague:
+        colleague.ask(agent.name, "approve")
+        agent.wait_for(live_version=2)
+        colleague.ask(agent.name, "promote", reason="looks fine")
+    overview = visitor.open(home)
+    assert "All traffic goes to v2 at once" in overview.text
+    stable = next(form for form in overview.forms if "to_stable" in form.fields)
+    visitor.post(stable.action, data=stable.fields | {"reason": "the sale starts"})
+    listed = visitor.open(f"{home}/versions").text
+    assert re.search(r"Approved by bea.*Promoted to 50% by bea, .*: looks fine ?Made stable by .*: the sale", listed)
+
+    name = api.cases(agent.name)["items"][0]["id"]
+    api.change_case(agent.name, name, expected=f"{opening}You owe 7 euros.")
+    stack.sql(
+        "insert into log (workspace, agent, key, event, text, actor, cycle) "
+        "select 'default', $1, 'flood' || n, 'verdict', 'look ' || n || '.', 'strop', 1 from generate_series(1, 60) n",
+        agent.name,
+    )
+    log = visitor.open(f"{home}/log").text
+    assert re.findall(r"look \d+", log) == ["look 60"]
+    assert name not in log and re.search("billing for a long time now expects .*7 euros.*, not .*5 euros", log)
+    verdicts = visitor.open(f"{home}/log?kind=verdicts")
+    assert "look 59." in verdicts.text and "the sale starts" not in verdicts.text
+    older = visitor.open(next(link for link in verdicts.links if "before=" in link)).text
+    assert "look 1." in older and "the sale starts" not in older
+    beas = visitor.open(f"{home}/log?kind=people&search=BEA+").text
+    assert "looks fine" in beas and "the sale starts" not in beas
+    assert "Nothing matches" in visitor.open(f"{home}/log?search=%25%25").text
+    assert visitor.get(f"{home}/log?search=%00").status_code == 422
+
+
+def test_a_reader_is_offered_nothing_to_press_and_is_told_when_the_token_is_revoked(register, stack, api):
+    home, issued = f"/w/default/{register().name}", api.issue_token(name="rita", role="read")
+    with Api(stack.url, issued["token"]) as own, Visitor(stack, own) as reader:
+        text = reader.open(f"{home}/introspection").text
+        assert "Study the latest runs" not in text and "takes a token with the role approve" in text
+        api.revoke_token(issued["id"])
+        for page in (reader.open(home), Page(reader.post(f"{home}/pause"))):
+            assert "signed in with has been revoked" in page.text and "STROP_TOKEN" not in page.text
+
+
+def test_a_stale_preview_says_so_in_words_for_a_person(visitor, api):
+    with ModelServer(in_turn(change(edit("retire", rule="Know billing.")))) as server:
+        agent = ruled(api, server)
+        agent.edit({"rules.md": "## conduct\n- Know billing.\n"})
+        home = f"/w/default/{agent.name}"
+        preview = visitor.submit(visitor.open(f"{home}/tell"), "/tell", words="Forget billing", dry_run="true")
+    agent.edit({"rules.md": "## conduct\n- Know invoices.\n"})
+    reloaded = visitor.open(preview.address).text
+    assert "no longer fits" in reloaded and "Make this change" not in reloaded
+    visitor.submit(preview, "/apply")
+    agent.rest()
+    assert agent.cycle(1)["reason"].endswith("no longer fits them. Say it again")
 
 
 def test_an_edit_shows_the_live_answers_and_warns_of_the_approval_that_it_costs(visitor, register, stack, tmp_path):

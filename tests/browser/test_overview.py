@@ -57,7 +57,7 @@ def test_an_owner_watches_a_rollout_and_undoes_it(page, register, stack):
     assert agent.status()["phase"] == "paused"
 
     page.goto(f"/w/default?q={agent.name}")
-    expect(page.locator("tbody tr")).to_contain_text(["v2 was reverted"])
+    expect(page.locator("tbody [data-label=Live]")).to_contain_text("v2 was reverted")
     expect(page.get_by_role("img", name="Rated good")).to_be_visible()
     audit(page)
 

@@ -39,7 +39,7 @@ def test_a_token_signs_in_and_leads_back_to_the_page_that_was_wanted(stranger, r
     expect(stranger.get_by_text("There is no agent 'nobody'")).to_be_visible()
 
 
-def test_a_reader_sees_the_workspaces_log_under_its_own_name(stranger, api):
+def test_a_reader_sees_the_workspaces_log_under_its_own_name(stranger, api, register):
     name = f"{MARKUP} with a long name"
     stranger.goto("/w/default")
     stranger.get_by_label("Token").fill(api.issue_token(name=name, role="read")["token"])
@@ -47,6 +47,13 @@ def test_a_reader_sees_the_workspaces_log_under_its_own_name(stranger, api):
     stranger.get_by_role("link", name="Audit log").click()
     expect(stranger.get_by_text(f"{name} signed in to the dashboard")).to_be_visible()
     audit(stranger)
+
+    stranger.set_viewport_size({"width": 360, "height": 700})
+    stranger.goto(f"/w/default/{register().name}/cases")
+    assert stranger.locator(".crumbs .agent").evaluate("it => it.scrollWidth <= it.clientWidth && it.clientWidth > 120")
+    stranger.get_by_role("link", name="History").press("Enter")
+    stranger.get_by_role("navigation", name="History").get_by_role("link", name="Versions").press("Enter")
+    expect(stranger.locator("[aria-current]")).to_have_text(["History", "Versions"])
 
 
 def test_another_site_cannot_act_for_the_user(page, register, stack):

@@ -6,9 +6,10 @@ import pytest
 from pydantic import ValidationError
 
 from strop.core import validation
+from strop.core.diagnose.introspection import amount
 from strop.core.explain.record_filters import RunFilter
 from strop.errors import InputError
-from strop.server.dashboard import pages
+from strop.server.dashboard import pages, tabs
 
 
 async def test_pages_share_one_late_question_and_ask_again_once_it_has_ended(monkeypatch):
@@ -51,3 +52,30 @@ def test_a_long_reason_is_refused_and_not_cut():
     assert pages.reason(" too\r\n slow\0 ") == "too slow"
     with pytest.raises(InputError, match="this one has 1,001"):
         pages.reason("x" * 1_001)
+
+
+def test_a_tab_that_does_not_apply_is_hidden_unless_its_page_is_open():
+    def last(hidden, current):
+        tab = tabs.shown(hidden, current)[-1]
+        return tab.name, tab.path
+
+    assert last(set(), "") == ("Guidance", "tell")
+    assert last({"tell"}, "") == ("Skills", "skills")
+    assert last({"tell", "skills"}, "") == ("History", "cycles")
+    assert last({"tell", "skills"}, "tell") == ("Tell", "tell")
+
+
+@pytest.mark.parametrize(
+    ("value", "measure", "said"),
+    [
+        (4.00815e-05, "seconds", "0.0401 ms"),
+        (0, "seconds", "0 s"),
+        (10, "seconds", "10 s"),
+        (1_234_567.8, "seconds", "1,234,568 s"),
+        (3e-05, "cost", "$0.00003"),
+        (1.5, "cost", "$1.50"),
+        (2e6, "tokens", "2,000,000 tokens"),
+    ],
+)
+def test_an_amount_has_no_exponent(value, measure, said):
+    assert amount(value, measure) == said

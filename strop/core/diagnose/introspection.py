@@ -1,11 +1,12 @@
 """What an agent's runs say of it when nobody complains. Whatever is quoted from a run is masked."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from statistics import median
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from pydantic import BaseModel
 
@@ -31,6 +32,9 @@ _EMPTY_WORDS = re.compile(
 )
 
 
+SignName = Literal["abstentions", "errors", "seconds", "cost", "tokens"]
+
+
 class Example(BaseModel):
     run: str
     input: str
@@ -40,6 +44,7 @@ class Example(BaseModel):
 class Sign(BaseModel):
     count: int = 0
     examples: list[Example] = []
+    runs: list[str] = []  # the ids of all that are counted
 
 
 class Spread(Sign):
@@ -93,7 +98,7 @@ class Introspection(BaseModel):
         figures = self.model_dump(mode="json", exclude={"at", "newest_run", "cycle", "notes"}, exclude_none=True)
         for section in figures.values():
             if isinstance(section, dict) and isinstance(section.get("examples"), list):
-                del section["examples"]
+                del section["examples"], section["runs"]
         return figures
 
     def text(self) -> str:
@@ -114,10 +119,10 @@ class Introspection(BaseModel):
                 lines.append(f"{name}: {listed}")
         for name, sign in (("Abstentions", self.abstentions), ("Errors", self.errors)):
             lines += [f"{name}: {sign.count:,} ({sign.count / self.runs:.1%})", *_quoted(sign)]
-        spreads = ("Slow", "seconds", self.seconds), ("Costly", "dollars", self.cost), ("Long", "tokens", self.tokens)
-        for name, unit, spread in spreads:
+        spreads = ("Slow", "seconds", self.seconds), ("Costly", "cost", self.cost), ("Long", "tokens", self.tokens)
+        for name, measure, spread in spreads:
             if spread:
-                figures = f"median {spread.median:g} {unit}, 95th percentile {spread.p95:g}"
+                figures = f"median {amount(spread.median, measure)}, 95th percentile {amount(spread.p95, measure)}"
                 lines += [f"{name} runs: {spread.count:,} ({figures})", *_quoted(spread)]
         lines += [
             f"Tool {name}: {counted(use.calls, 'call')}, {use.failures:,} failed" for name, use in self.tools.items()
@@ -128,8 +133,24 @@ class Introspection(BaseModel):
         return [*lines, f"Drift: {self.drift or ('none shows' if enough else 'too few runs to tell')}"]
 
 
+def amount(value: float, measure: str) -> str:
+    """A run's "seconds", "cost" or "tokens", to three figures and with no exponent."""
+    if measure == "tokens":
+        return counted(round(value), "token")
+    if measure == "cost":
+        return f"${value:,.2f}" if value >= 0.1 or not value else f"${_three_figures(value)}"
+    return f"{_three_figures(value * 1_000)} ms" if 0 < value < 0.1 else f"{_three_figures(value)} s"
+
+
+def _three_figures(value: float) -> str:
+    places = min(2 - math.floor(math.log10(value)), 9) if 0 < value < 100 else 0
+    return f"{value:,.{places}f}".rstrip("0").rstrip(".") if places else f"{value:,.0f}"
+
+
 def _quoted(sign: Sign) -> list[str]:
-    return [f"  {each.run}: {each.input!r} -> {each.what}" for each in sign.examples]
+    more = [f"  and {len(sign.runs) - len(sign.examples):,} more, which the dashboard and --json list"]
+    lines = [f"  {each.run}: {each.input!r} -> {each.what}" for each in sign.examples]
+    return lines + more * (len(sign.runs) > len(sign.examples))
 
 
 def _short(value: Json) -> str:
@@ -139,7 +160,7 @@ def _short(value: Json) -> str:
 def _sign(runs: Sequence[Run], what: Callable[[Run], Json]) -> Sign:
     """The last of `runs` are quoted."""
     quoted = [Example(run=run.id, input=_short(run.input), what=_short(what(run))) for run in runs[-MOST_LISTED:]]
-    return Sign(count=len(runs), examples=quoted[::-1])
+    return Sign(count=len(runs), examples=quoted[::-1], runs=[run.id for run in reversed(runs)])
 
 
 def _outliers(runs: Sequence[Run], measure: str) -> tuple[list[float], list[Run]]:
@@ -155,7 +176,7 @@ def _spread(runs: Sequence[Run], measure: str) -> Spread | None:
     values, far = _outliers(runs, measure)
     if not values:
         return None
-    sign = _sign(far, lambda run: getattr(run, measure))
+    sign = _sign(far, lambda run: amount(getattr(run, measure), measure))
     return Spread(**vars(sign), median=median(values), p95=values[(len(values) * 95 - 1) // 100])
 
 

@@ -59,6 +59,23 @@ class CaseFilter(Filter):
     retired: bool = False
 
 
+# The starts of the names of each kind's events.
+LOG_KINDS = {
+    "versions": ["registered", "announced", "published", "staged", "stable", "reverted", "rechecked", "watched"],
+    "cycles": ["cycle_", "approval_", "advice", "question", "told", "spot_checked", "handed_over", "git_", "pull_"],
+    "cases": ["case", "imported", "exported"],
+    "problems": ["problem"],
+    "access": ["signed_", "link_made", "token_"],
+    "verdicts": ["verdict"],
+}
+
+
+class LogFilter(BaseModel):
+    search: Label = None
+    kind: Literal["", "people", "versions", "cycles", "cases", "problems", "access", "verdicts"] = ""
+    before: Annotated[int, Field(ge=0, lt=2**63)] | None = None
+
+
 def pattern(text: str) -> str:
     """A regular expression that finds the text in JSON, whichever characters the writer escaped, in either case.
 

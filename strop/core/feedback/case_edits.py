@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from os.path import commonprefix
 
 from pydantic import BaseModel
 
@@ -10,7 +11,7 @@ from strop.core.feedback.cases import Case, is_failure
 from strop.core.feedback.items import PASS_MARK, Feedback, Value
 from strop.core.trial.actions import Actions
 from strop.core.trial.text import same
-from strop.core.values import Json, clip, digest
+from strop.core.values import Json, as_text, clip, digest
 from strop.errors import InputError
 
 
@@ -94,11 +95,21 @@ def _answer(case: Case) -> str:
     return "nothing" if case.expected is None else repr(clip(case.expected))
 
 
+def _where_they_differ(*cases: Case) -> list[str]:
+    """Each one's answer, from a few words before the first difference."""
+    if any(case.expected is None for case in cases):
+        return [_answer(case) for case in cases]
+    texts = [as_text(case.expected) for case in cases]
+    alike = commonprefix(texts)  # noqa: RUF071 (these are not paths)
+    start = 0 if len(alike) <= 60 else alike.rfind(" ", len(alike) - 60, len(alike) - 20) + 1 or len(alike) - 30
+    return [repr("…" * bool(start) + clip(text[start:], 200)) for text in texts]
+
+
 def differences(old: Case, new: Case) -> list[str]:
     """For the audit log."""
     said = []
     if digest(old.expected) != digest(new.expected):
-        said.append(f"now expects {_answer(new)}, not {_answer(old)}")
+        said.append("now expects {}, not {}".format(*_where_they_differ(new, old)))
     if old.critical != new.critical:
         said.append("is now critical" if new.critical else "is no longer critical")
     if (old.retired, old.struck) != (new.retired, new.struck):

@@ -10,12 +10,12 @@ from strop.core import rollout
 from strop.core.agent.manifest import Manifest
 from strop.core.explain import quality
 from strop.core.values import Json, spoken
-from strop.errors import RefusedError
+from strop.errors import NotFoundError, RefusedError
 from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
 from strop.server.routes import control
 from strop.server.routes.status import over_time, spending
-from strop.store import agents, cycles, estimates, exposures, summaries, trigger_state
+from strop.store import agents, audit_log, cycles, estimates, exposures, summaries, trigger_state
 
 AGENTS_A_PAGE = 50
 LATEST_VERSIONS = 6
@@ -34,8 +34,8 @@ async def every_agent(
     pool, workspace = caller.pool, caller.workspace
     q, after = ("".join(filter(str.isprintable, text)).strip() for text in (q, after))
     needs, rows, trouble = await asyncio.gather(
-        summaries.needs(pool, workspace, q),
-        summaries.page_of_agents(pool, workspace, q, (rank, after), AGENTS_A_PAGE + 1),
+        summaries.needs(pool, workspace, q, caller.name),
+        summaries.page_of_agents(pool, workspace, q, caller.name, (rank, after), AGENTS_A_PAGE + 1),
         pages.standstill(caller),
     )
     rows, more = rows[:AGENTS_A_PAGE], rows[AGENTS_A_PAGE:]
@@ -92,6 +92,7 @@ async def overview(
         revert=await summaries.latest_revert(pool, ref, since=versions[0]["created_at"]),
         step=status.cycle and (await cycles.progress(pool, ref, status.cycle))[0],
         report=await agents.report(pool, ref, live["version"]),
+        promotions=(await audit_log.promotions(pool, ref, [now.live]))[now.live],
         counts=await summaries.of_versions(pool, ref, [row["version"] for row in versions]),
         triggers=surveyed.triggers,
         rollout=await _rollout(about, manifest, surveyed) if now.live != now.stable else None,
@@ -139,13 +140,14 @@ async def promote(
     version: Version,
     stage: Annotated[int, Form()] = 0,
     to_stable: Annotated[bool, Form()] = False,
+    reason: Annotated[str, Form()] = "",
 ) -> Response:
     was = about.routing
     if version == was.live != was.stable and stage != was.stage and not to_stable:
         raise RefusedError(f"v{version} has moved on to {was.share}% of traffic since this page was drawn.")
-    await control.ask(about, "promote", control.Ask(version=version, all=to_stable))
+    await control.ask(about, "promote", control.Ask(version=version, all=to_stable, reason=pages.reason(reason)))
     now = await agents.standing(about.pool, about.ref)
-    state = "stable" if now.live == now.stable else f"on {now.share}% of traffic"
+    state = "stable, on all traffic" if now.live == now.stable else f"on {now.share}% of traffic"
     return pages.done(request, pages.base(about), f"v{now.live} is {state}.")
 
 
@@ -154,3 +156,15 @@ async def roll_back(request: Request, about: About, version: Version, reason: An
     answer = await control.ask(about, "rollback", control.Ask(version=version, reason=pages.reason(reason)))
     said = f"v{version} is rolled back, and v{answer.live_version} is live again."
     return pages.done(request, pages.base(about), " ".join([said, *answer.notes]))
+
+
+@router.post("/{agent}/dismiss")
+async def dismiss(
+    request: Request, about: About, version: Version, to_list: Annotated[bool, Form()] = False
+) -> Response:
+    """Take a revert off the overview, and from under "Needs you", for everyone."""
+    if not await agents.is_reverted(about.pool, about.ref, version):
+        raise NotFoundError(f"v{version} of {about.ref.agent} has not been reverted, so there is nothing to dismiss.")
+    text = f"{about.name} dismissed the notice of v{version}'s revert"
+    await audit_log.write(about.pool, about.ref, str(version), "dismissed", text, by=about.name, version=version)
+    return pages.done(request, f"/w/{about.workspace}" if to_list else pages.base(about))

@@ -20,7 +20,7 @@ from strop.server.context import About, Subject
 from strop.server.dashboard import pages
 from strop.server.dashboard.plots import TrialPlot, trial_plot
 from strop.server.routes import status
-from strop.store import agents, cycles, snapshots
+from strop.store import agents, audit_log, cycles, snapshots
 from strop.store.checkpoints import StoredCheckpoints
 
 CASES_SHOWN: dict[Group, int] = {"broken": 5, "lost": 5, "won": 5, "studied": 3}
@@ -194,7 +194,10 @@ async def cases(
 async def versions(request: Request, about: About, before: status.Number = None) -> Response:
     rows = await cycles.list_versions(about.pool, about.ref, before=before, limit=PAGE + 1)
     older = rows[PAGE - 1]["version"] if len(rows) > PAGE else None
-    return pages.render(request, "versions.html", about, versions=rows[:PAGE], before=before, older=older)
+    promotions = await audit_log.promotions(about.pool, about.ref, [row["version"] for row in rows])
+    return pages.render(
+        request, "versions.html", about, versions=rows[:PAGE], promotions=promotions, before=before, older=older
+    )
 
 
 @router.get("/{agent}/versions/{number}")
@@ -209,6 +212,7 @@ async def version(request: Request, about: About, number: int) -> Response:
         about,
         version=row,
         report=report,
+        promotions=(await audit_log.promotions(about.pool, about.ref, [number]))[number],
         diff=await diff(about, row["previous"], row["snapshot"]),
         reasons=await reasons_of(about, row["cycle"]) if patch and not patch.sent else {},
         trial=await trial_of(about, row["cycle"], told=told) if patch else None,

@@ -14,12 +14,16 @@ from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse, Resp
 from temporalio.service import RPCError
 
 import strop
+from strop.core.agent.manifest_schema import NAME
 from strop.core.cost import dollars
+from strop.core.diagnose.introspection import amount
 from strop.core.lifecycle import Status
-from strop.core.values import Json, as_text, clip, counted, storable
+from strop.core.messages import Ref
+from strop.core.values import Json, as_text, clip, counted, storable, texts_in
 from strop.errors import InputError
 from strop.server.body_limits import BODY_BYTES
-from strop.server.context import Caller, Subject
+from strop.server.context import Called, Caller, Subject
+from strop.server.dashboard import tabs
 
 PATIENCE = 0.7  # seconds
 
@@ -81,7 +85,15 @@ async def standstill(caller: Caller) -> str | None:
 
 def page_router() -> APIRouter:
     """For pages under one workspace. A path goes on as "" or "/{agent}/runs"."""
-    return APIRouter(prefix="/w/{workspace}", include_in_schema=False, dependencies=[Depends(_keep_form)])
+    first = [Depends(_keep_form), Depends(_find_tabs)]
+    return APIRouter(prefix="/w/{workspace}", include_in_schema=False, dependencies=first)
+
+
+async def _find_tabs(request: Request, caller: Called) -> None:
+    """A refresh leaves the tabs as they are, and so does not pay for them."""
+    agent = request.path_params.get("agent", "")
+    if NAME.fullmatch(agent) and "strop-refresh" not in request.headers:
+        request.state.hidden_tabs = await tabs.hidden(caller.pool, Ref(workspace=caller.workspace, agent=agent))
 
 
 async def _keep_form(request: Request) -> None:
@@ -135,6 +147,7 @@ def render(
         "caller": caller,
         "may_steer": bool(caller and caller.may_steer) and not archived,
         "archived": archived,
+        "tabs_for": partial(tabs.shown, getattr(request.state, "hidden_tabs", ())),
         "base": base(caller) if caller else "",
         "workspace": caller and caller.workspace,
         "agent": caller.ref.agent if isinstance(caller, Subject) else None,
@@ -173,6 +186,16 @@ async def compile_templates() -> None:
         await asyncio.sleep(0.1)
 
 
+def asked(value: Json) -> str:
+    """An input on one line. Of a conversation, that is what the user said last."""
+    turns = value.get("messages") if isinstance(value, dict) else value
+    for turn in reversed(turns) if isinstance(turns, list) else ():
+        if isinstance(turn, dict) and turn.get("role") == "user":
+            value = " ".join(text for name, text in texts_in(turn.get("content")) if name != "type") or value
+            break
+    return " ".join(as_text(value)[:1_000].split()) or "(blank)"
+
+
 def ago(time: datetime) -> str:
     seconds = (datetime.now(UTC) - time).total_seconds()
     for unit, length in _UNITS:
@@ -193,7 +216,9 @@ templates = jinja2.Environment(
 templates.globals |= {"link": link, "temporal_link": temporal_link, "release": strop.__version__}
 templates.filters |= {
     "ago": ago,
+    "asked": asked,
     "clip": clip,
+    "amount": amount,
     "counted": counted,
     "dollars": dollars,
     "text": as_text,

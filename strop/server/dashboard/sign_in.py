@@ -50,9 +50,15 @@ async def sign_in_page(request: Request, code: str = "", page: str = "/") -> Res
     if code and (claim := await tokens.take_sign_in(pool, "link", code)):
         with suppress(HTTPException):  # its token has been revoked since
             return await _signed_in(request, await identify(request.app.state.services, claim), page, "a link")
-    if code and await tokens.find_sign_in(pool, request.cookies.get(pages.cookie_name(request), "")):
+    revoked = False
+    if claim := await tokens.find_sign_in(pool, request.cookies.get(pages.cookie_name(request), "")):
+        try:
+            await identify(request.app.state.services, claim)
+        except HTTPException:
+            revoked = True
+    if code and claim and not revoked:
         return RedirectResponse(page, 303)
-    return pages.render(request, "login.html", None, page=page, spent=bool(code))
+    return pages.render(request, "login.html", None, page=page, spent=bool(code), revoked=revoked)
 
 
 @router.post("/login", include_in_schema=False, dependencies=[Depends(pages.same_origin)])
