@@ -32,7 +32,7 @@ _READ = frozenset().union(
     _under(_PAGE, "GET", "GET /review", "GET /cycles", "GET /cycles/{number}", "GET /cycles/{number}/cases"),
     _under(_PAGE, "GET /versions", "GET /versions/{number}", "GET /skills", "GET /lessons", "GET /introspection"),
     _under(_PAGE, "GET /runs", "GET /run", "GET /feedback", "GET /feedback-item", "GET /cases", "GET /cases/{name}"),
-    _under(_PAGE, "GET /tell", "GET /log", "GET /review/spot-checks", "GET /introspection/runs"),
+    _under(_PAGE, "GET /tell", "GET /log", "GET /review/spot-checks", "GET /introspection/runs", "GET /rate"),
 )
 _APPROVE = frozenset().union(
     _under("", "POST /v1/reruns"),
@@ -44,6 +44,7 @@ _APPROVE = frozenset().union(
     _under(_PAGE, "POST /improve", "POST /promote", "POST /rollback", "POST /dismiss", "POST /review/spot-checks"),
     _under(_PAGE, "POST /pause", "POST /resume", "POST /tell", "POST /tell/{talk}/apply", "POST /introspection"),
     _under(_PAGE, "POST /run/rate", "POST /run/case", "POST /cases/{name}/fix", "POST /cases/{name}/retire"),
+    _under(_PAGE, "POST /rate", "POST /rate/undo"),
 )
 _ADMIN = frozenset().union(
     # A check installs what any folder asks for, with the trial worker's network, just as registering does.

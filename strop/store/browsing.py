@@ -8,7 +8,7 @@ holds a NUL, and Python decides on the few rows that are left.
 import json
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import accumulate
 
@@ -16,10 +16,11 @@ from pydantic import BaseModel
 
 from strop.core.explain.record_filters import CaseFilter, FeedbackFilter, Filter, RunFilter, holds, listed, pattern
 from strop.core.feedback.case_edits import Said
-from strop.core.feedback.items import Feedback
+from strop.core.feedback.items import PASS_MARK, Feedback
 from strop.core.messages import Ref
 from strop.core.trial import actions
 from strop.core.values import Json
+from strop.store import suspicions
 from strop.store.database import OWN, Db, Pool, key
 from strop.store.query_helpers import BATCH_BYTES, rows_with, within
 
@@ -28,6 +29,8 @@ MOST_ROWS = 1_000  # in a stretch
 MOST_BYTES = 500_000  # in a stretch, as stored
 MOST_SIFTED = 250
 MOST_SAID = 200  # about one run
+MOST_TURNS = 50  # of a conversation, on each side of a run
+TURNS_BYTES = 500_000  # likewise
 SIFTED_BY = 40  # characters of a text: a longer pattern is slow to compile
 
 Record = dict[str, Json]
@@ -87,6 +90,11 @@ def _case(row: Json) -> Record:
 
 
 _RUNS = _Table("runs", "t.id, t.version, t.created_at as at", _run, lambda row: list(row["body"].values()))
+# In the order of the index on suspicions, since few runs may be suspected.
+_SUSPECTED_RUNS = f"""(
+    select s.workspace, s.agent, s.seq, r.id, r.version, r.created_at, r.body
+    from suspicions s, lateral (select * {_ONE_RUN.format("s.run")}) r where s.suspected
+)"""
 _FEEDBACK = _Table(
     "feedback",
     f"""t.id, t.run, t.version, t.created_at as at, t.case_id as case, t.failure and not t.ungraded as failure,
@@ -204,12 +212,41 @@ async def runs(db: Db, ref: Ref, wanted: RunFilter) -> Page:
         scan.along("t.conversation = ?", wanted.conversation)
     elif wanted.crashed:
         scan.along("not t.answered")
+    elif wanted.suspected:
+        scan.table = replace(_RUNS, name=_SUSPECTED_RUNS)
+    rated = suspicions.is_rated("t.id")
+    marked = "(select suspected from suspicions s where (s.workspace, s.agent, s.run) = ($1, $2, t.id))"
+    scan.where(f"{rated} = ?", wanted.rated)
+    scan.where(f"(case when {marked} then not {rated} else false end) = ?", wanted.suspected)
     if wanted.crashed is not None:
         scan.checks.append(lambda row: bool(row["body"].get("error")) == wanted.crashed)
     scan.where("t.version = ?", wanted.version)
     scan.labelled("key", wanted.key)
     scan.labelled("subject", wanted.subject)
-    return await scan.page(db, ref)
+    page = await scan.page(db, ref)
+    names = [item["id"] for item in page.items]
+    ratings, suspected = await _ratings(db, ref, names), await suspicions.of_runs(db, ref, names)
+    for item in page.items:
+        found = suspected.get(item["id"])
+        item |= ratings.get(item["id"], {"rating": None, "rater_kind": None}) | {"suspected_by": found and found.by}
+    return page
+
+
+async def _ratings(db: Db, ref: Ref, names: list[str]) -> dict[str, Record]:
+    """The latest of each run that has one. A rating that has not been read yet goes by its score alone."""
+    rows = await db.fetch(
+        rf"""
+        select named.run, case when digested then failure else score < $4 end as bad, rater_kind
+        from unnest($3::text[]) as named (run),
+             lateral (select * from {suspicions.ratings_of("named.run")} rating order by seq desc limit 1) latest,
+             json_to_record(replace(body::text, '\u0000', '\ufffd')::json) as fields (score float8, rater_kind text)
+        """,
+        *key(ref),
+        names,
+        PASS_MARK,
+    )
+    words = {True: "bad", False: "good", None: "unread"}
+    return {run: {"rating": words[bad], "rater_kind": kind or "person"} for run, bad, kind in rows}
 
 
 async def feedback(db: Db, ref: Ref, wanted: FeedbackFilter) -> Page:
@@ -249,6 +286,32 @@ async def run(db: Db, ref: Ref, name: str) -> Record | None:
     if not row:
         return None
     return _run(row) | _some(row["body"], "metrics", "documents", "steps", "tool_calls") | {"seq": row["seq"]}
+
+
+async def has_run(db: Db, ref: Ref, name: str | None) -> bool:
+    return bool(await db.fetchval(f"select true {_ONE_RUN.format('$3')}", *key(ref), name))
+
+
+async def run_at(db: Db, ref: Ref, seq: int) -> str | None:
+    name: str | None = await db.fetchval(f"select id from runs where {OWN} and seq > 0 and seq = $3", *key(ref), seq)
+    return name
+
+
+async def run_beside(db: Db, ref: Ref, seq: int, *, newer: bool) -> str | None:
+    rest = "seq > $3 order by seq" if newer else "seq < $3 order by seq desc"
+    name: str | None = await db.fetchval(
+        f"select id from runs where {OWN} and seq > 0 and {rest} limit 1", *key(ref), seq
+    )
+    return name
+
+
+async def turns_beside(db: Db, ref: Ref, conversation: str, seq: int, *, newer: bool) -> tuple[list[Record], bool]:
+    """The conversation's runs on one side of this `seq`, oldest first, and whether it has more on that side."""
+    rest = "seq > $4 order by seq" if newer else "seq < $4 order by seq desc"
+    nearest = f"select body from runs where {OWN} and conversation = $3 and {rest} limit {MOST_TURNS + 1}"
+    query = f"select body, (select count(*) from ({nearest}) every) from {within(nearest, TURNS_BYTES)} turns"
+    rows = (await db.fetch(query, *key(ref), conversation, seq))[:MOST_TURNS]
+    return [body for body, _ in (rows if newer else reversed(rows))], bool(rows) and rows[0][1] > len(rows)
 
 
 async def feedback_item(db: Db, ref: Ref, name: str) -> Record | None:

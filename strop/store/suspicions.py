@@ -14,12 +14,24 @@ from strop.store.query_helpers import rows_with
 _NO_END = 2**63 - 1
 
 
-def is_rated(run: str) -> str:
-    """A condition: feedback says how this run went. Until feedback has been read, it is taken to."""
-    return f"""exists (
-        select from {rows_with("feedback", "run", run)} f
-        where not (crash or replaced) and (counted_at is not null or selected or not digested)
+def ratings_of(run: str) -> str:
+    """A subquery for the feedback that says how this run went. Until feedback has been read, it is taken to.
+
+    A correction need not name the run of the item that it replaces.
+    """
+    columns = "seq, body, digested, failure, crash, replaced, counted_at, selected"
+    return f"""(
+        select said.* from {rows_with("feedback", "run", run)} f, lateral (
+            select {", ".join(f"f.{name}" for name in columns.split(", "))}
+            union all
+            select {columns} from {rows_with("feedback", "replaces", "f.id")} n where f.replaced and run is null
+        ) said
+        where not (said.crash or said.replaced) and (said.counted_at is not null or said.selected or not said.digested)
     )"""
+
+
+def is_rated(run: str) -> str:
+    return f"exists (select from {ratings_of(run)} rating)"
 
 
 _FIELDS = f"run, signs, drawn, score, reason, {is_rated('s.run')} as rated"

@@ -140,6 +140,7 @@ def test_every_page_opens_empty_and_with_real_content(stack):
             "/versions/{number}": ["Be short.", "To bring it back"],
             "/runs": ["And now?", "KeyError"],
             "/run": ["You route tickets.", "look_up", "KeyError", "terms.pdf"],
+            "/rate": ["Why this run"],
             "/feedback": ["No apology needed", "replaced"],
             "/feedback-item": ["replaces an earlier item", "Where is order 7?"],
             "/cases": ["refunds 13", "case file"],

@@ -140,3 +140,25 @@ def test_a_rating_that_contradicts_its_answer_is_refused_and_the_text_kept(desk)
     assert desk.ratings(run) == []
     desk.rate(desk.page(run), "good", expected="unknown ")
     assert desk.ratings(run) == [(1, "unknown ", None)]
+
+
+def test_a_case_that_expects_an_empty_answer_can_be_marked_critical(desk):
+    run = uuid.uuid4().hex
+    desk.agent.send_runs([{"id": run, "input": run, "output": ""}])
+    desk.submit(desk.submit(desk.page(run), "/run/case"), "/fix", critical="on")
+    assert desk.case(run).items() >= {"expected": "", "critical": True}.items()
+
+
+def test_pages_link_to_the_next_run_and_to_retired_cases_but_to_no_missing_run(desk):
+    older, newer = desk.run(), desk.run()
+    assert f"{desk.home}/run?id={older}" in desk.page(newer).links
+    desk.agent.send([{"id": "orphan", "run": "never", "input": "orphaned", "expected": "billing"}])
+    desk.agent.rest()
+    item = desk.visitor.open(f"{desk.home}/feedback-item?id=orphan")
+    case = desk.visitor.open(next(link for link in item.links if "/cases/" in link))
+    assert "has not come" in item.text and not [link for link in item.links + case.links if "run?id" in link]
+
+    desk.submit(case, "/retire", retired="true")
+    searched = desk.visitor.open(f"{desk.home}/cases?search=orphaned+")
+    assert "Retired cases are hidden" in searched.text
+    assert "orphaned" in desk.visitor.open(next(link for link in searched.links if "retired=" in link)).text

@@ -8,12 +8,14 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from strop.core.feedback.cases import Source
-from strop.core.feedback.conversations import is_transcript, said
+from strop.core.feedback.conversations import is_message, is_transcript, is_users, said
 from strop.core.feedback.items import Label
 from strop.core.values import Json, as_text, clip
 
 LONGEST_SEARCH = 200
 LONGEST_LISTED = 300
+_QUOTES = ("'\u2018\u2019\u02bc", '"\u201c\u201d')  # the marks of each group match each other
+_STRAIGHT = str.maketrans({mark: group[0] for group in _QUOTES for mark in group})
 
 Number = Annotated[int, Field(ge=0, lt=2**31)]
 
@@ -27,8 +29,12 @@ class Filter(BaseModel, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _without_blanks(cls, given: Json) -> Json:
-        """A form sends the fields that were left empty too."""
-        return {name: value for name, value in given.items() if value != ""} if isinstance(given, dict) else given
+        """A form sends the fields that were left empty too, and a phone's keyboard adds a space after a word."""
+        if not isinstance(given, dict):
+            return given
+        if isinstance(search := given.get("search"), str):
+            given = given | {"search": search.strip()}
+        return {name: value for name, value in given.items() if value != ""}
 
     @property
     def terms(self) -> dict[str, Json]:
@@ -39,6 +45,8 @@ class Filter(BaseModel, extra="forbid"):
 class RunFilter(Filter):
     version: Number | None = None
     crashed: bool | None = None
+    rated: bool | None = None
+    suspected: bool | None = None  # by a rule or by the judge, and not rated since
     subject: Label = None
     conversation: Label = None
 
@@ -86,18 +94,24 @@ def pattern(text: str) -> str:
 
 def _spellings(character: str) -> str:
     cases = {character, *(other for other in (character.lower(), character.upper()) if len(other) == 1)}
+    cases.update(*(group for group in _QUOTES if character in group))
     written = {json.dumps(each, ensure_ascii=escaped)[1:-1] for each in cases for escaped in (True, False)}
     return f"(?:{'|'.join(sorted(map(re.escape, written)))})"
 
 
 def holds(value: Json, text: str) -> bool:
-    folded = text.casefold()
-    return any(folded in piece.casefold() for piece in _pieces(value))
+    """In its values, and not in the names of its fields."""
+    folded = _folded(text)
+    return any(folded in _folded(piece) for piece in _pieces(value))
+
+
+def _folded(text: str) -> str:
+    return text.casefold().translate(_STRAIGHT)
 
 
 def _pieces(value: Json) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [*value, *value.values()]
+        value = [item for name, item in value.items() if not (name == "role" and is_message(value))]
     if isinstance(value, list):
         for item in value:
             yield from _pieces(item)
@@ -113,7 +127,7 @@ def listed(record: dict[str, Json]) -> dict[str, Json]:
     texts = {name: as_text(record[name]) for name in _FREE if record.get(name) is not None}
     long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
     if is_transcript(record.get("input")):
-        asked = [message for message in record["input"] if message.get("role") == "user"] or record["input"]
+        asked = [message for message in record["input"] if is_users(message)] or record["input"]
         long["input"] = clip(said(asked[-1]), LONGEST_LISTED)
     return record | long | {"clipped": list(long)}
 

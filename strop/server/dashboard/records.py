@@ -8,23 +8,27 @@ from typing import Annotated, Literal
 from fastapi import Form, Query, Request
 from fastapi.responses import Response
 
+from strop.core.diagnose.scanning import Suspicion
+from strop.core.diagnose.trouble import DESCRIPTIONS
+from strop.core.explain import transcript
 from strop.core.explain.record_filters import CaseFilter, FeedbackFilter, Filter, RunFilter
 from strop.core.feedback import case_edits, conversations
 from strop.core.feedback.case_edits import Change, Rating, Said
 from strop.core.feedback.cases import Case, is_heard
-from strop.core.feedback.items import PASS_MARK, Feedback, RunId, parse
+from strop.core.feedback.items import PASS_MARK, Feedback, Picked, RunId, parse
 from strop.core.trial.text import same
 from strop.core.values import Json, clip, digest, storable
 from strop.errors import InputError, RefusedError
 from strop.server.context import About, Subject
 from strop.server.dashboard import pages
 from strop.server.routes import intake, records
+from strop.store import browsing, suspicions
 from strop.store.browsing import Page, said_of
+from strop.store.rating_queue import OWN_RATING
 
-LONGEST_SHOWN = 20_000
+LONGEST_SHOWN = 200_000
 LONGEST_EDITED = 200_000
 RATING_ATTEMPTS = 10
-_OWN = "dashboard-"
 
 router = pages.page_router()
 
@@ -53,7 +57,7 @@ def _editable(value: Json) -> tuple[str, bool] | None:
     return (text, not plain) if len(text) <= LONGEST_EDITED else None
 
 
-def _typed(text: str, as_json: bool) -> Json:
+def typed_value(text: str, as_json: bool = False) -> Json:
     if not text.strip():
         return None
     try:
@@ -64,7 +68,7 @@ def _typed(text: str, as_json: bool) -> Json:
 
 def _untouched(value: Json) -> Json:
     """What a form sends back if it shows this value and nobody types in its box."""
-    return _typed(*_editable(value) or ("", False))
+    return typed_value(*_editable(value) or ("", False))
 
 
 def _stamp(value: Json) -> str:
@@ -106,26 +110,64 @@ async def cases(request: Request, about: About, wanted: Annotated[CaseFilter, Qu
 @router.get("/{agent}/run")
 async def run(request: Request, about: About, name: Id) -> Response:
     found = await records.rated(about, name)
-    own = next((each.item for each in await _own_ratings(about, name) if not each.replaced), None)
-    as_json = found.output is not None and not isinstance(found.output, str)
+    shown = await run_values(about, found)
     return pages.render(
         request,
         "run.html",
         about,
-        run=found.run,
-        feedback=(await records.feedback(about, FeedbackFilter(run=name))).items,
+        **shown,
         case=found.case,
         not_applied=found.not_applied,
-        own=own,
-        correction=_editable(own.expected) if own and own.expected is not None else ("", as_json),
-        unheard=not _is_heard(about, found),
-        answer=("", as_json) if found.right_answer is None else _editable(found.right_answer),
+        answer=("", _is_structured(found)) if found.right_answer is None else _editable(found.right_answer),
         shown=_stamp(found.right_answer),
+        seq=found.seq,
+        older=await browsing.run_beside(about.pool, about.ref, found.seq, newer=False),
+        newer=await browsing.run_beside(about.pool, about.ref, found.seq, newer=True),
     )
 
 
+async def run_values(about: Subject, found: records.Rated) -> dict[str, Json]:
+    """What a page needs to show a run in its conversation, and the form that rates it."""
+    name, conversation = found.run["id"], found.run["conversation"]
+    (earlier, more_earlier), (later, more_later) = [
+        await browsing.turns_beside(about.pool, about.ref, conversation, found.seq, newer=newer)
+        if conversation
+        else ([], False)
+        for newer in (False, True)
+    ]
+    last = next(iter(await _own_ratings(about, name)), None)
+    typed = last and last.item  # the words of a rating that was withdrawn come back to the form
+    return {
+        "run": found.run,
+        "turns": transcript.conversation(earlier, found.run, later),
+        "more_turns": more_earlier or more_later,
+        "suspicion": await _suspicion(about, name),
+        "feedback": (await records.feedback(about, FeedbackFilter(run=name))).items,
+        "own": await own_rating(about, name),
+        "correction": _editable(typed.expected)
+        if typed and typed.expected is not None
+        else ("", _is_structured(found)),
+        "comment": typed and typed.comment,
+        "unheard": not _is_heard(about, found),
+    }
+
+
+def _is_structured(found: records.Rated) -> bool:
+    return found.output is not None and not isinstance(found.output, str)
+
+
+async def _suspicion(about: Subject, run: str) -> Suspicion | None:
+    """What was suspected of it, whether or not it has been rated since."""
+    found = (await suspicions.of_runs(about.pool, about.ref, [run])).get(run)
+    return unrated if found and (unrated := replace(found, rated=False)).by else None
+
+
+async def own_rating(about: Subject, run: str) -> Feedback | None:
+    return next((each.item for each in await _own_ratings(about, run) if not each.replaced), None)
+
+
 async def _own_ratings(about: Subject, run: str) -> list[Said]:
-    return [each for each in await said_of(about.pool, about.ref, run, _OWN) if each.item.author == about.name]
+    return [each for each in await said_of(about.pool, about.ref, run, OWN_RATING) if each.item.author == about.name]
 
 
 def _is_heard(about: Subject, found: records.Rated) -> bool:
@@ -144,15 +186,41 @@ async def rate(
     replaces: Text = "",
 ) -> Response:
     """`replaces` is the rating that the form showed. Another tab may have replaced that one already."""
-    found = await records.rated(about, name)
-    typed = Rating(rating == "good", _typed(expected, as_json), _typed(comment, False))
-    was, now = await _store_rating(about, found, typed, replaces)
-    said = [f"You rated this run {rating}.", await _pass_on_to_case(about, name, was, now)]
-    return pages.done(request, pages.link(f"{pages.base(about)}/run", id=name), " ".join(filter(None, said)))
+    typed = Rating(rating == "good", typed_value(expected, as_json), typed_value(comment))
+    said = f"You rated this run {rating}. {await give_rating(about, name, typed, replaces)}".strip()
+    return pages.done(request, pages.link(f"{pages.base(about)}/run", id=name), said)
+
+
+async def give_rating(about: Subject, run: str, typed: Rating, shown_id: str, picked_as: Picked | None = None) -> str:
+    """Return what there is to say of its case. A suspected run is no sample, by whichever page it was found."""
+    found = await records.rated(about, run)
+    if picked_as != "for_proposal" and await _suspicion(about, run):
+        picked_as = "suspected"
+    was, now = await _store_rating(about, found, typed, shown_id, picked_as)
+    return await _pass_on_to_case(about, run, was, now) or ""
+
+
+async def withdraw_rating(about: Subject, run: str) -> str:
+    """Return what there is to say of its case."""
+    await records.rated(about, run)
+    if not (item := await own_rating(about, run)):
+        return ""
+    await _withdraw(about, [item])
+    return (item.expected is not None and await _pass_on_to_case(about, run, Rating.of(item), Rating(False))) or ""
+
+
+async def _withdraw(about: Subject, items: list[Feedback]) -> None:
+    await intake.send_feedback(
+        about,
+        [
+            {"id": f"withdrawn-{item.id}", "replaces": item.id, "author": about.name, "picked_as": item.picked_as}
+            for item in items
+        ],
+    )
 
 
 async def _store_rating(
-    about: Subject, found: records.Rated, typed: Rating, shown_id: str
+    about: Subject, found: records.Rated, typed: Rating, shown_id: str, picked_as: Picked | None
 ) -> tuple[Rating | None, Rating]:
     """Return the person's earlier rating, and the one that is now their only one.
 
@@ -168,18 +236,18 @@ async def _store_rating(
         was = Rating.of(live[0]) if live else None
         now = case_edits.revised(found.manifest, found.run["output"], typed, shown, was)
         if len(live) > 1:  # release 0.1.0 let a person have several
-            extras = [{"id": f"withdrawn-{item.id}", "replaces": item.id, "author": about.name} for item in live[1:]]
-            await intake.send_feedback(about, extras)
+            await _withdraw(about, live[1:])
         if now == was:
             return was, now
         item = {
-            "id": _OWN + digest(name, about.name, own[0].item.id if own else None),
+            "id": OWN_RATING + digest(name, about.name, own[0].item.id if own else None),
             "run": name,
             "score": int(now.good),
             "expected": now.expected,
             "comment": now.comment,
             "author": about.name,
             "replaces": live[0].id if live else None,
+            "picked_as": own[0].item.picked_as if own else picked_as,  # a second thought does not change that
         }
         if (await intake.send_feedback(about, item)).added:
             return was, now
@@ -217,7 +285,7 @@ async def make_case(
     shown: Text = "",
 ) -> Response:
     """An answer that the form only suggested gives way to what has been said since the page was drawn."""
-    answer, found = _typed(expected, as_json), await records.rated(about, name)
+    answer, found = typed_value(expected, as_json), await records.rated(about, name)
     if answer is None or digest(answer) == shown:
         answer = found.case.expected if found.case and not case_edits.correction(found.said) else None
     asked = {"run": name, "expected": answer, "critical": critical or None}
@@ -228,7 +296,9 @@ async def make_case(
 
 @router.get("/{agent}/feedback-item")
 async def feedback_item(request: Request, about: About, name: Id) -> Response:
-    return pages.render(request, "feedback_item.html", about, item=await records.feedback_item(about, name))
+    item = await records.feedback_item(about, name)
+    has_run = await browsing.has_run(about.pool, about.ref, item["run"])
+    return pages.render(request, "feedback_item.html", about, item=item, has_run=has_run)
 
 
 @router.get("/{agent}/cases/{name}")
@@ -236,7 +306,10 @@ async def case(request: Request, about: About, name: RunId) -> Response:
     found = await records.case(about, name)
     said = await records.feedback(about, FeedbackFilter(case=name, limit=10))
     answer, shown = _editable(found["expected"]), _stamp(found["expected"])
-    return pages.render(request, "case.html", about, case=found, feedback=said, answer=answer, shown=shown)
+    has_run = await browsing.has_run(about.pool, about.ref, found["run"])
+    return pages.render(
+        request, "case.html", about, case=found, feedback=said, answer=answer, shown=shown, has_run=has_run
+    )
 
 
 @router.post("/{agent}/cases/{name}/fix")
@@ -251,7 +324,7 @@ async def fix(
     was_critical: Annotated[bool | None, Form()] = None,
 ) -> Response:
     """Only what the person changed in the form is saved, so that a colleague's change to the rest stays."""
-    answer = _typed(expected, as_json)
+    answer = typed_value(expected, as_json)
 
     def decide(now: Case) -> Change:
         edits = {} if critical == was_critical else {"critical": critical}
@@ -275,6 +348,6 @@ async def retire(request: Request, about: About, name: RunId, retired: Ticked) -
     return pages.done(request, f"{pages.base(about)}/cases/{name}", message)
 
 
-pages.templates.filters |= {"pretty": _pretty, "took": _took, "spoken": conversations.said, "shell": shlex.quote}
+pages.templates.filters |= {"pretty": _pretty, "took": _took, "entries": transcript.entries, "shell": shlex.quote}
 pages.templates.tests["transcript"] = conversations.is_transcript
-pages.templates.globals["pass_mark"] = PASS_MARK
+pages.templates.globals |= {"pass_mark": PASS_MARK, "sign_words": DESCRIPTIONS, "longest_shown": LONGEST_SHOWN}

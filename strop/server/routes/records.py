@@ -39,6 +39,7 @@ class Rated:
     """A run, what has been said of it, and its case."""
 
     run: dict[str, Json]
+    seq: int
     asked: Json  # its input as a case has it
     manifest: Manifest
     said: list[case_edits.Said]  # by those whom the loop hears, and by the caller
@@ -198,7 +199,7 @@ async def rated(about: Subject, name: str) -> Rated:
         raise NotFoundError(f"{about.ref.agent} has no run {clip(name)!r}. `strop runs {about.ref.agent}` lists them.")
     manifest = await agents.manifest_of(about.pool, about.ref, about.routing.live)
     asked = await _asked(about, manifest, found)
-    del found["seq"]
+    seq = found.pop("seq")
     said = [
         each
         for each in await browsing.said_of(about.pool, about.ref, name)
@@ -206,7 +207,7 @@ async def rated(about: Subject, name: str) -> Rated:
     ]
     known = await cases.by_id(about.pool, about.ref, [] if asked is None else [case_id(asked)])
     in_use = [case for case in known.values() if case.struck or not (case.retired or case.unrated)]
-    return Rated(found, asked, manifest, said, next(iter(in_use), None))
+    return Rated(found, seq, asked, manifest, said, next(iter(in_use), None))
 
 
 async def _asked(about: Subject, manifest: Manifest, record: dict[str, Json]) -> Json:

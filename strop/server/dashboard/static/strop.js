@@ -146,16 +146,28 @@ document.addEventListener("submit", async (event) => {
     if (form.getAttribute("action") === "/logout") sessionStorage.clear();
     const samePage = go.split("#")[0] === location.pathname + location.search;
     if (samePage) form.reset();
+    if (samePage) scrollTo(0, 0); // a reload keeps the position, and the banner is at the top
     return samePage ? location.reload() : location.assign(go);
   }
   form.removeAttribute("aria-busy");
   form.append(notice(error));
 });
 
-// A key that is held down must not answer a pair that nobody has read.
-document.addEventListener("keydown", ({ key, repeat, ctrlKey, altKey, metaKey }) => {
-  if (repeat || ctrlKey || altKey || metaKey) return;
-  [...document.querySelectorAll("[aria-keyshortcuts]")].find((button) => button.ariaKeyShortcuts === key)?.click();
+// A key that is held down must not rate what nobody has read. Shift is let through for digits, which may need it.
+document.addEventListener("keydown", (event) => {
+  const { key = "", target, shiftKey } = event;
+  if (event.repeat || event.isComposing || event.ctrlKey || event.altKey || event.metaKey) return;
+  const controls = [...document.querySelectorAll("[aria-keyshortcuts]")];
+  if (target.matches("input:not([type=checkbox]), textarea, select")) {
+    if (key === "Escape" && controls.length) target.blur();
+    return;
+  }
+  const control = controls.find((each) => each.getAttribute("aria-keyshortcuts") === (shiftKey ? key : key.toLowerCase()));
+  if (!control || document.querySelector("form[aria-busy]")) return;
+  event.preventDefault();
+  if (!control.matches("summary")) return control.click();
+  control.parentElement.open = true;
+  control.parentElement.querySelector("textarea").focus();
 });
 
 addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));

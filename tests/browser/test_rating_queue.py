@@ -1,0 +1,52 @@
+"""The rating queue by keyboard alone, and a run's page on a phone."""
+
+from playwright.sync_api import expect
+
+from tests.acceptance.test_rating_queue import runs, suspect
+from tests.browser.conftest import MARKUP, audit
+
+
+def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api, stack):
+    agent = register(cases=None)
+    call = {"name": MARKUP, "arguments": {"order": 7}, "result": "word " * 500 + "the end"}
+    agent.send_runs([run | {"conversation": "c", "tool_calls": [call]} for run in runs(3)])
+    suspect(stack, agent, "billing1", ["objects"], MARKUP)
+
+    def press(key, then):
+        with page.expect_navigation():
+            page.keyboard.press(key)
+        expect(page.locator("main")).to_contain_text(then)
+
+    page.goto(f"/w/default/{agent.name}/rate")
+    expect(page.get_by_role("region", name="Why this run")).to_contain_text("The user objected")
+    expect(page.locator(".message.asked > div")).to_have_text(["billing 100", "billing 101", "billing 102"])
+    audit(page)
+    for key in ("Control+g", "Alt+g", "Meta+g", "Shift+G"):
+        page.keyboard.press(key)
+    page.dispatch_event("body", "keydown", {"key": "g", "repeat": True})
+    page.keyboard.press("c")
+    page.keyboard.type("bugs")
+    page.keyboard.press("Escape")
+    press("b", "Run billing2")
+    press("g", "Run billing0")
+    press("u", "Your rating is withdrawn")
+    press("s", "Run billing0")
+    press("u", "Run billing2")
+    press("b", "Run billing0")
+    press("g", "Nothing is left to rate")
+    audit(page)
+    said = [item for item in api.feedback(agent.name)["items"] if item["run"]]
+    assert [(item["run"], item["score"], item["expected"], item["replaced"]) for item in reversed(said)] == [
+        ("billing1", 0, "bugs", False),
+        ("billing2", 1, None, True),
+        ("billing2", 0, None, False),
+        ("billing0", 1, None, False),
+    ]
+
+    page.set_viewport_size({"width": 390, "height": 600})
+    page.goto(f"/w/default/{agent.name}/run?id=billing0")
+    expect(page.get_by_text("the end").first).to_be_hidden()
+    page.get_by_text("Show all 2,507 characters").first.click()
+    expect(page.get_by_text("the end").first).to_be_visible()
+    page.get_by_role("button", name="Bad answer").click()
+    expect(page.get_by_text("You rated this run bad.")).to_be_in_viewport()
