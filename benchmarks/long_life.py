@@ -177,6 +177,32 @@ async def add_traffic(home, runs: int, versions: int, born: datetime) -> None:
         await pool.execute("analyze quality, versions, cycles, workings, scores, log; checkpoint")
 
 
+async def run_sql(home, statement: str) -> None:
+    db = await asyncpg.connect(control.database_url(home))
+    await db.execute(statement)
+    await db.close()
+
+
+def long_conversation(turns: int = 120) -> list[dict]:
+    """Unrated runs of one turn each, with a long tool result."""
+    call = {"name": "look_up", "arguments": {"order": 7}, "result": [{"item": n, "state": "lost"} for n in range(100)]}
+    own = {"conversation": "long", "output": "It was lost. " * 30, "tool_calls": [call]}
+    return [{"id": f"turn-{n}", "input": f"And parcel {n}?", **own} for n in range(turns)]
+
+
+# One run in ten, and each has been rated.
+SUSPECT_MANY = f"""
+    insert into suspicions (workspace, agent, run, seq, version, at, signs)
+    select workspace, agent, id, seq, version, created_at, '{{objects}}' from runs where {MINE} and seq % 10 = 0
+    on conflict (run, workspace, agent) do update set signs = excluded.signs;
+    analyze suspicions
+"""
+SUSPECT_NONE = f"update suspicions set signs = '{{}}', score = 1 where {MINE} and suspected"
+UNSETTLE = f"""
+    update cycles set proposal = jsonb_set(proposal::jsonb, '{{judgement,verdict}}', '"unsure"')::json
+    where {MINE} and state = 'waiting'
+"""
+
 _CASE_OWN = {
     "id",
     "input",

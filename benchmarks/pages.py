@@ -4,6 +4,7 @@ Pages are found by following links. Every request counts towards the worst time,
 """
 
 import argparse
+import asyncio
 import os
 import re
 import statistics
@@ -55,6 +56,25 @@ def hard_pages(runs: int, versions: int) -> list[str]:
     pages += [f"cases?{query}" for query in ("critical=true", "retired=true", "source=suite", "side=held_out")]
     pages += ["run?id=run-00000001", "cycles?before=5", "cycles/1", "versions?before=5", "versions/1"]
     return [f"{WORKSPACE}/{NAME}/{page}" for page in [*pages, f"versions/{versions // 2}"]]
+
+
+def rating_times(api, http: httpx2.Client, repeats: int) -> dict[str, list[float]]:
+    """The queue and the filters of Runs, where they must read the most to find the least. This changes the records."""
+    times = {}
+
+    def measure(state: str, *more: str) -> None:
+        lists = ["rated=false", "rated=true", "suspected=true", "suspected=false", "suspected=true&search=nowhere"]
+        for page in ["rate", *(f"runs?{query}" for query in lists), *more]:
+            times[f"{page}, {state}"] = timed(http, f"{WORKSPACE}/{NAME}/{page}", repeats)[0]
+
+    asyncio.run(long_life.run_sql(api.home, long_life.UNSETTLE))
+    asyncio.run(long_life.run_sql(api.home, long_life.SUSPECT_NONE))
+    measure("all rated and none suspected")
+    asyncio.run(long_life.run_sql(api.home, long_life.SUSPECT_MANY))
+    measure("all rated and many suspected", "rate?id=run-00000001")
+    api.send_runs(NAME, long_life.long_conversation())
+    measure("a long conversation unrated", "rate?id=turn-60", "run?id=turn-60")
+    return times
 
 
 def timed(http: httpx2.Client, address: str, repeats: int) -> tuple[list[float], httpx2.Response]:
@@ -123,6 +143,7 @@ def main() -> None:
             pages[address] += timed(http, address, size.repeats)[0]
         commands = [["status"], ["status", NAME], ["why", NAME, "topics.txt"], ["why", NAME, "topics.txt:5"]]
         started = {f"strop {' '.join(words)}": command_times(api.home.path, words, size.repeats) for words in commands}
+        pages |= rating_times(api, http, size.repeats)
     misses = show(pages, PAGE_LIMIT) + show(started, STATUS_LIMIT)
     print(f"\n{len(pages)} kinds of page. Misses: {misses}. Load average: {os.getloadavg()[0]:.1f}")
     sys.exit(1 if misses else 0)

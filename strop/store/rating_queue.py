@@ -8,9 +8,8 @@ from strop.core import messages as m
 from strop.core.feedback.items import Picked
 from strop.store.database import OWN, Db, key
 from strop.store.query_helpers import rows_with
-from strop.store.suspicions import is_rated
+from strop.store.suspicions import WINDOW, is_rated
 
-WINDOW = 2_000  # of suspected runs, of all runs, and of each kind of case
 MOST_DIFFERENCES = 200  # won, and as many lost
 OWN_RATING = "dashboard-"  # how the id of a rating from the dashboard starts
 

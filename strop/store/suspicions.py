@@ -11,6 +11,7 @@ from strop.core.values import Json
 from strop.store.database import OWN, Db, key
 from strop.store.query_helpers import rows_with
 
+WINDOW = 2_000  # so that a page is quick even if nearly all have been rated
 _NO_END = 2**63 - 1
 
 
@@ -48,11 +49,12 @@ async def of_runs(db: Db, ref: Ref, runs: Iterable[str]) -> dict[str, Suspicion]
 
 
 async def newest(db: Db, ref: Ref, limit: int, before: int | None = None) -> dict[int, Suspicion]:
-    """Suspected runs that nobody has rated, by their `seq`, newest first."""
+    """Of the newest `WINDOW` suspected runs, those that nobody has rated, by their `seq`, newest first."""
     rows = await db.fetch(
         f"""
         select * from (
-            select seq, {_FIELDS} from suspicions s where {OWN} and suspected and seq < $3 order by seq desc offset 0
+            select seq, {_FIELDS} from suspicions s where {OWN} and suspected and seq < $3
+            order by seq desc limit {WINDOW}
         ) found where not rated limit $4
         """,
         *key(ref),

@@ -21,7 +21,7 @@ from strop.server.dashboard import pages
 from strop.server.dashboard import records as record_pages
 from strop.server.dashboard.records import Id, Text, Ticked
 from strop.server.routes import records, spot_checks
-from strop.store import agents, browsing, cycles, rating_queue
+from strop.store import agents, browsing, cycles, rating_queue, suspicions
 from strop.store.rating_queue import Wanted, Why
 
 MOST_SEEN = 300
@@ -93,7 +93,7 @@ async def queue(
     }
     if name is None:
         runs = bool(passed) or bool(await browsing.run_beside(about.pool, about.ref, 2**63 - 1, newer=False))
-        values = {"passed": len(passed), "has_runs": runs, "window": rating_queue.WINDOW}
+        values = {"passed": len(passed), "has_runs": runs, "window": suspicions.WINDOW}
         return pages.render(request, "rate_empty.html", about, **shared, **values)
     try:
         found = await records.rated(about, name)

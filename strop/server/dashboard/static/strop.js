@@ -172,6 +172,13 @@ document.addEventListener("keydown", (event) => {
 
 addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));
 
+// In the queue a long conversation opens at the turn to be rated, and takes the focus so that the arrow keys scroll it.
+const talk = document.querySelector(".queue .talk");
+if (talk && talk.scrollHeight > talk.clientHeight) {
+  talk.scrollTop = document.getElementById("this-turn").offsetTop - talk.clientHeight / 4;
+  talk.focus({ preventScroll: true });
+}
+
 setTimeout(() => document.getElementById("done")?.remove(), TIME_TO_FORGET);
 
 const tab = document.querySelector(".tabs [aria-current]");
