@@ -14,6 +14,7 @@ from strop.core import messages as m
 from strop.core.agent.manifest import Manifest, manifest_of
 from strop.core.agent.snapshot import File, Files, changes
 from strop.core.cost import Spent
+from strop.core.diagnose.scanning import Suspected
 from strop.core.explain.blame import Grounds
 from strop.core.feedback.cases import Case
 from strop.core.feedback.conversations import before_answer
@@ -111,6 +112,9 @@ class StoredCases:
 
     async def unseen(self, *, after: int | None, with_expected: bool, limit: int) -> list[Case]:
         return await cases.unseen(self.db, self.ref, after=after, with_expected=with_expected, limit=limit)
+
+    async def suspected(self, version: int) -> list[Suspected]:
+        return await cases.suspected(self.db, self.ref, version)
 
     async def critical(self) -> list[Case]:
         return await cases.critical(self.db, self.ref)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import asyncpg
 
 from strop import feedback_processing
+from strop.activities import scanning
 from strop.activities.ports import stored_ports
 from strop.core import lifecycle, rollout, triggers
 from strop.core import messages as m
@@ -186,7 +187,8 @@ async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
         await steps.write_cases("sampling runs", partial(cases.sample, pool, ref, manifest, LOCK_SECONDS), None)
     trigger = await steps.run("reading the triggers", _triggers(pool, ref, manifest, now.live, checks), _NOTHING)
     recheck, outage = await steps.run("looking at reverts", _recheck(pool, ref, manifest), (None, _NOTHING))
-    trigger = triggers.combined([trigger, outage])
+    scanned = await steps.run("scanning", scanning.survey(pool, ref, manifest, now.live), _NOTHING)
+    trigger = triggers.combined([trigger, scanned, outage])
     if steps.locked_out:
         text = "new feedback is read once the cases that are being written are stored"
         trigger = triggers.combined([trigger, triggers.Reading(None, text).named("unread feedback")])

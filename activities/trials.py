@@ -15,7 +15,7 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from strop.activities import check, introspection, rerun_input, skill_grading, survey, tell
+from strop.activities import check, introspection, rerun_input, scanning, skill_grading, survey, tell
 from strop.activities.interceptors import FULL_DISK
 from strop.activities.ports import WorkerContext
 from strop.core import cost
@@ -23,6 +23,7 @@ from strop.core import messages as m
 from strop.core.agent.manifest import manifest_of
 from strop.core.agent.snapshot import snapshot_hash
 from strop.core.diagnose.diagnosis import Diagnosis
+from strop.core.diagnose.scanning import is_studied
 from strop.core.isolation import Isolation
 from strop.core.values import clip, counted
 from strop.delivery import dispatch, runner
@@ -36,6 +37,7 @@ from strop.store.checkpoints import StoredCheckpoints
 from strop.store.database import UNREACHABLE, Pool
 from strop.store.deliveries import Delivery
 from strop.store.introspection import DELIVERY as INTROSPECTION
+from strop.store.scans import DELIVERY as SCAN
 
 Outcome = TypeVar("Outcome")
 
@@ -71,6 +73,22 @@ class ModelRequests:
         await audit_log.write(self._context.pool, order.ref, once, "introspected", text, cycle=report.cycle)
         return m.Finding(summary=text)
 
+    @activity.defn(name="scan")
+    async def scan(self, ref: m.Ref) -> m.Finding:
+        return await scanning.read(self._context.pool, ref)
+
+
+async def start_scan(_: Pool, __: Path, delivery: Delivery) -> None:
+    with suppress(WorkflowAlreadyStartedError):  # the last round is still at work
+        await activity.client().start_workflow(
+            "ScanWorkflow",
+            delivery.ref,
+            id=f"{delivery.ref.workflow_id}/scan",
+            task_queue=m.TASK_QUEUE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+            static_summary=f"Scan of {delivery.ref.agent}'s unrated runs",
+        )
+
 
 async def start_introspection(_: Pool, __: Path, delivery: Delivery) -> None:
     """The delivery only starts it, since a publish may be waiting for the round of deliveries to end."""
@@ -94,7 +112,7 @@ class Deliveries:
     @activity.defn(name="run_errands")
     async def deliver(self, order: m.DeliveryOrder) -> m.Finding:
         await dispatch.drop_stale(self._context.pool, order.ref, order.wanted)
-        handlers = runner.HANDLERS | {INTROSPECTION: start_introspection}
+        handlers = runner.HANDLERS | {INTROSPECTION: start_introspection, SCAN: start_scan}
         problems = await runner.deliver_pending(self._context.pool, self._context.scratch, order.ref, handlers)
         return m.Finding(stop=" ".join(problems) or None)
 
@@ -136,7 +154,7 @@ class Trials:
         return await rerun_input.rerun(self._context, order)
 
     async def _diagnose(self, ports: Ports, order: m.CycleOrder) -> m.Finding:
-        """The cases are brought up to date first: the suite, skills' results, and the sample of unrated runs."""
+        """The cases are brought up to date first: the suite, skills' results, and suspected and unrated runs."""
         pool, kept = self._context.pool, ports.of_cycle(order.cycle)
         if not await kept.get(Diagnosis):
             files = await ports.history.files_of(order.base)
@@ -145,6 +163,8 @@ class Trials:
                 async with ports.open(files, kept.scope) as session:
                     if all_good := await skill_grading.grade_results(pool, order, session):
                         return m.Finding(stop=all_good)
+            if is_studied(manifest_of(files)):
+                await cases.place_suspected(pool, order.ref, manifest_of(files), order.base)
             await cases.sample(pool, order.ref, manifest_of(files))
         found = await diagnose.diagnose(ports, order)
         files, study = await ports.history.files_of(order.base), await ports.cases.study(estimate.MOST_MEASURED)

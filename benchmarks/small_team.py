@@ -71,9 +71,11 @@ PATCHES = (
 class Month:
     """A request is a number. An answer says whether it is sound, beside a random number that stands for its words."""
 
-    def __init__(self, patch, seed, unrated=None):
-        trial = "" if unrated is None else f"trial = {{unrated = {unrated}}}"
-        files = {"strop.toml": File((MANIFEST + trial).encode()), "agent.py": File(b""), "prompt.md": File(b"Help.")}
+    runs = RUNS
+
+    def __init__(self, patch, seed, unrated=None, more=""):
+        more += "" if unrated is None else f"trial = {{unrated = {unrated}}}"
+        files = {"strop.toml": File((MANIFEST + more).encode()), "agent.py": File(b""), "prompt.md": File(b"Help.")}
         self.manifest, self.agent = manifest_of(files), MemoryAgent(files, self._answer, model=self)
         self.patch, self.seed, self.random = patch, seed, random.Random(seed)
         self.flawed, self.prejudiced, self.answered = {}, {}, {}
@@ -82,7 +84,7 @@ class Month:
     async def play(self):
         """The verdict at the end, and the day that it came on."""
         for day in range(1, DAYS + 1):
-            self._serve(day)
+            self._rate(day, self._serve(day, self.patch.flawed))
             if day * THUMBS_DOWN < self.manifest.trigger.failures:
                 continue
             if day * RUNS >= self.sample_due:
@@ -102,14 +104,21 @@ class Month:
     def _chance(self, share):
         return self.random.random() < share
 
-    def _serve(self, day):
+    def _serve(self, day, flawed):
         cases, now, today = self.agent.cases, START + timedelta(days=day), []
-        for number in range(RUNS):
-            request = (self.seed * DAYS + day) * RUNS + number
-            self.flawed[request] = self._chance(self.patch.flawed)
+        for number in range(self.runs):
+            request = self._request((self.seed * DAYS + day) * self.runs + number)
+            self.flawed[request] = self._chance(flawed)
             self.prejudiced[request] = self._chance(JUDGE_PREJUDICED)
             today.append(Run(id=str(request), version=1, input=request, output=self._answer(self.agent.files, request)))
             cases.add_run(self.manifest, today[-1], now)
+        return today
+
+    def _request(self, number):
+        return number
+
+    def _rate(self, day, today):
+        cases, now = self.agent.cases, START + timedelta(days=day)
         for _ in range(THUMBS_DOWN):
             grounds = [] if self._chance(GROUNDLESS) else [run for run in today if not run.output[0]]
             today.remove(run := self.random.choice(grounds or today))

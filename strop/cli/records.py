@@ -39,10 +39,12 @@ def runs(
             f"v{run['version']}",
             _cell(run["input"]),
             _cell(f"crashed: {run['error']}" if run["error"] else run["output"]),
+            _cell(f"by a {by}: {run['suspected_because']}") if (by := run.get("suspected")) else "",
         )
         for run in found
     ]
-    emit(as_json, found, table([("RUN", "VERSION", "INPUT", "OUTPUT"), *rows]) if rows else "No run was found.")
+    heads = "RUN", "VERSION", "INPUT", "OUTPUT", "SUSPECTED" if any(row[-1] for row in rows) else ""
+    emit(as_json, found, table([heads, *rows]) if rows else "No run was found.")
 
 
 def cases(

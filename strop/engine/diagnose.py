@@ -7,7 +7,7 @@ from strop.core import messages as m
 from strop.core.agent.manifest import Manifest, manifest_of
 from strop.core.agent.skills import by_skill, skills_of
 from strop.core.agent.snapshot import Files, snapshot_hash
-from strop.core.diagnose import prompt_context
+from strop.core.diagnose import prompt_context, scanning
 from strop.core.diagnose.diagnosis import (
     FEW_FAILURES,
     NO_CASES,
@@ -38,7 +38,11 @@ NO_FAILURE = "the live version fails no study case"
 async def study_cases(ports: Ports, order: m.CycleOrder, manifest: Manifest) -> list[Case]:
     """A skill says what a good result is, so a bad one teaches something even with no input."""
     alone = await ports.cases.without_input(order.cycle, order.base) if manifest.of_skills else []
-    return await ports.cases.study(MOST_STUDY_CASES) + alone
+    suspected = await ports.cases.suspected(order.base) if scanning.is_studied(manifest) else []
+    study = await ports.cases.study(MOST_STUDY_CASES)
+    # The suspected stand first, so that where only the newest failures are read, those that people reported are.
+    names = {case.id for case in suspected}
+    return [*suspected, *(case for case in study if case.id not in names), *alone]
 
 
 def _is_taken(step: prompting.Step, manifest: Manifest, files: Files, order: m.CycleOrder) -> bool:

@@ -98,6 +98,7 @@ async def _try_proposal(
         runs_spent=spent,
         caution=await carry.caution_due(ports) if await record.get(Opening) else 1.0,
         told=bool(told),
+        live=order.base,
     )
     judgement = await spot_checks.after_trial(ports, record, match.base, snapshot, await play_on_record(ports, match))
     await _note_verdict(ports, order, cycle, snapshot, judgement)

@@ -19,12 +19,15 @@ from itertools import islice
 from typing import NoReturn, TypeAlias
 
 from strop.core import messages as m
+from strop.core import triggers
 from strop.core.agent.manifest import Manifest, manifest_of
 from strop.core.agent.snapshot import Change, Files, snapshot_hash
 from strop.core.cost import Spent
+from strop.core.diagnose import scanning, trouble
+from strop.core.diagnose.scanning import Suspected, Suspicion
 from strop.core.explain.blame import Grounds
 from strop.core.feedback.cases import Case, case_id, is_early, is_failure, with_feedback, with_suite
-from strop.core.feedback.conversations import opening
+from strop.core.feedback.conversations import opening, with_history
 from strop.core.feedback.items import PASS_MARK, Feedback, Run, SuiteCase, with_tool_calls
 from strop.core.feedback.ratings import Rating, is_persons_rating
 from strop.core.feedback.split import MANY_SUBJECTS, Split, answer_of
@@ -38,7 +41,7 @@ from strop.core.trial.spot_checks import Choice, SpotCheck
 from strop.core.trial.tool_matching import Shareable, Wanted, outcome_of, shareable
 from strop.core.trial.weighting import Origin, Served, Weighting
 from strop.core.values import Json, chance, filed_under
-from strop.engine import cycle, evidence, gate, lessons
+from strop.engine import cycle, evidence, gate, lessons, scan
 from strop.engine.lessons import OWN_LESSONS
 from strop.engine.ports import Kept, Model, Ports, Program, ScoreAll, Session, Version
 from strop.engine.scoring import Scoring, storable_result
@@ -151,6 +154,81 @@ def _calls(run: Run) -> list[Json]:
     return [call.model_dump(exclude_none=True) for call in run.tool_calls or ()]
 
 
+def _is_answered(run: Run) -> bool:
+    return None not in (run.input, run.output) and not run.error
+
+
+class MemorySuspicions:
+    """What rules and the judge make of runs. `now` is set by whoever has the judge read."""
+
+    def __init__(self, runs: dict[str, Run]) -> None:
+        self.of: dict[str, Suspicion] = {}
+        self.now = datetime.now(UTC)
+        self._runs = runs
+        self._came: dict[str, datetime] = {}
+        self._read: dict[str, datetime] = {}
+        self._found: dict[str, datetime] = {}
+        self._turns: defaultdict[str, list[Run]] = defaultdict(list)
+
+    def _change(self, name: str, at: datetime, **changes: Json) -> None:
+        self.of[name] = replace(self.of.get(name) or Suspicion(name), **changes)
+        if self.of[name].stands and _is_answered(self._runs[name]):
+            self._found.setdefault(name, at)
+
+    def add(self, manifest: Manifest, run: Run, at: datetime) -> None:
+        self._came[run.id], marks = at, [(run, trouble.signs(run, manifest.abstentions))]
+        if run.conversation:
+            marks += scanning.reactions(self._turns[run.conversation], [run])
+            self._turns[run.conversation].append(run)
+        for marked, signs in marks:
+            known = self.of[marked.id].signs if marked.id in self.of else ()
+            self._change(marked.id, at, signs=tuple(dict.fromkeys([*known, *signs])))
+
+    def rate(self, name: str) -> None:
+        self._change(name, self.now, rated=True)
+
+    def standing(self, version: int) -> list[Suspicion]:
+        """In the order found."""
+        return [self.of[name] for name in self._found if self.of[name].stands and self._runs[name].version == version]
+
+    def found(self, version: int, since: datetime | None) -> scanning.Found:
+        own = [(self._came[name], self.of[name]) for name, run in self._runs.items() if run.version == version][::-1]
+        drawn = [(at, each.score < PASS_MARK) for at, each in own if each.drawn and each.score is not None]
+        return scanning.Found(
+            sum(not since or self._found[each.run] > since for each in self.standing(version)),
+            drawn[: scanning.RISE_RUNS],
+            [(at, bool(each.signs)) for at, each in own[: scanning.RISE_RUNS]],
+        )
+
+    def _pool(self) -> list[Suspicion]:
+        newest = max(self._came.values(), default=self.now)
+        recent = [self.of[name] for name, at in self._came.items() if at > newest - scanning.POOL]
+        return [each for each in recent if not each.rated and _is_answered(self._runs[each.run])]
+
+    async def used(self) -> tuple[int, int]:
+        today = [name for name, at in self._read.items() if at > self.now - scanning.DAY]
+        return len(today), sum(self.of[name].drawn for name in today)
+
+    async def draw(self, most: int) -> list[str]:
+        names = sorted((each.run for each in self._pool() if not each.drawn), key=partial(chance, "scan"))[:most]
+        for name in self._read.keys() & names:
+            self._change(name, self.now, drawn=True)
+        return [name for name in names if name not in self._read]
+
+    async def marked(self, most: int) -> list[str]:
+        return [each.run for each in reversed(self._pool()) if each.signs and each.run not in self._read][:most]
+
+    async def run(self, name: str) -> Run | None:
+        run = self._runs[name]
+        turns = self._turns.get(run.conversation or "", [run])
+        earlier = [(turn.input, turn.output) for turn in turns[: turns.index(run)] if _is_answered(turn)]
+        return run.model_copy(update={"input": with_history(earlier, run.input)}) if earlier else run
+
+    async def note(self, name: str, score: float | None, reason: str, *, drawn: bool) -> None:
+        self._read[name] = self.now
+        self._change(name, self.now, score=score, reason=reason, drawn=drawn)
+
+
 class MemoryCases:
     """Cases are made from runs and feedback by the rules that the service uses, one item at a time."""
 
@@ -158,6 +236,7 @@ class MemoryCases:
         self.cases: dict[str, Case] = {}
         self.runs: dict[str, Run] = {}
         self.tool_results = MemoryToolResults()
+        self.suspicions = MemorySuspicions(self.runs)
         self._served: dict[str, Served] = {}
         self._controlled: set[str] = set()
         self._compared: dict[str, Case] = {}  # the last trial's runs as cases, which remember their wording
@@ -186,6 +265,7 @@ class MemoryCases:
         if self.runs.setdefault(run.id, run) is run:
             self._served.setdefault(run.id, Served(run.id, at, "other"))
             self.tool_results.add(_calls(run))
+            self.suspicions.add(manifest, run, at)
             self._controlled |= {run.id} if controlled else set()
             if run.error:
                 crash = Feedback(run=run.id, score=0, comment=run.error, rater_kind="rule")
@@ -199,6 +279,8 @@ class MemoryCases:
         calls = _calls(run) if run else []
         version, failure = (run and run.version) or live, is_failure(manifest, item, calls if run else None)
         self._failures += [version] * failure
+        if run and (failure or item.score is not None or item.corrects):
+            self.suspicions.rate(run.id)
         served = self._served.get(name := item.run or f"feedback {len(self._served)}") or Served(name, at, "other")
         failed = failure and not item.is_selected
         outcome: weighting.Outcome = "crashed" if run and run.error else "failed" if failed else served.outcome
@@ -223,13 +305,31 @@ class MemoryCases:
             return
         labelled = sum(c.held_out and not c.complaint and c.labelled for c in self._current())
         if most := sampling.size(manifest, labelled):
-            answered = [run for run in self.runs.values() if None not in (run.input, run.output) and not run.error]
+            answered = [run for run in self.runs.values() if _is_answered(run)]
             drawn = [
                 sampling.Drawn(run.id, run.input, run.output, run.key, run.conversation, _calls(run), run.subject)
                 for run in sorted(answered, key=lambda run: chance(run.id))[:most]
             ]
             for case in sampling.resample(self._split, self.cases, drawn, most, keep=True).values():
                 self._put(case)
+
+    def place_suspected(self, manifest: Manifest, version: int) -> None:
+        """Give each suspected run's input its side of the split."""
+        studied = 0
+        for suspicion in self.suspicions.standing(version)[-scanning.MOST_STUDIED :]:
+            run, early = self.runs[suspicion.run], scanning.is_early(manifest, studied)
+            coming = run.input, run.conversation, run.subject, answer_of(None, _calls(run))
+            case = self._split.place(self.cases.get(case_id(run.input)), *coming, study=early, unrated=True)
+            self.cases[case.id], studied = case, studied + (not case.held_out)
+
+    async def suspected(self, version: int) -> list[Suspected]:
+        found = {}
+        for suspicion in self.suspicions.standing(version)[-scanning.MOST_STUDIED :]:
+            run = self.runs[suspicion.run]
+            case = self.cases.get(case_id(run.input))
+            if case and (studied := scanning.as_studied(case, suspicion, run.model_dump(exclude_none=True), version)):
+                found[case.id] = studied
+        return list(found.values())
 
     def _put(self, case: Case) -> None:
         if case != self.cases.get(case.id):
@@ -443,6 +543,7 @@ class MemoryAgent:
         self.ports = Ports(self.cases, self.history, self.history.checkpoints, open_session, self.spot_checks)
         self.ref = m.Ref(workspace="default", agent=manifest_of(files).name)
         self.live = self.cycles = 0
+        self._fired: dict[int, scanning.Fired] = {}  # by version
         self.cases.diagnosed = self._diagnosed
         self.publish(files)
 
@@ -480,10 +581,27 @@ class MemoryAgent:
         for item in items:
             self.cases.add_feedback(manifest, item, self.live, self.clock())
 
+    async def scan(self) -> triggers.Reading:
+        """Have the judge read what the day has room for, and tell whether the suspected failures fire a cycle."""
+        manifest, suspicions = manifest_of(self.files), self.cases.suspicions
+        if not manifest.scan:
+            return triggers.Reading(None, "")
+        suspicions.now = now = self.clock()
+        async with self.ports.open(self.files, "scan") as session:
+            if session.model:
+                await scan.scan(suspicions, self.history, session.model, manifest, self.live)
+        fired = self._fired.get(self.live, scanning.Fired())
+        reading = scanning.trigger(manifest, suspicions.found(self.live, fired.at), fired, now)
+        if reading.due:
+            self._fired[self.live] = scanning.Fired(fired.times + 1, now)
+        return reading
+
     async def cycle(self, plan: m.Plan | None = None) -> m.Finished:
         """Diagnose, search and gate, on the live version."""
         self.cycles += 1
         manifest, child = manifest_of(self.files), self.ref.cycle_id(self.cycles)
+        if scanning.is_studied(manifest):
+            self.cases.place_suspected(manifest, self.live)
         self.cases.sample(manifest)
         terms = (plan or m.Plan()).model_dump() | {"time_budget": manifest.budget.time}
         order = m.CycleOrder(ref=self.ref, child=child, base=self.live, cycle=self.cycles, **terms)

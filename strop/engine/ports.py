@@ -11,8 +11,10 @@ from strop.core import messages as m
 from strop.core.agent.manifest import Manifest
 from strop.core.agent.snapshot import Change, Files
 from strop.core.cost import Spent
+from strop.core.diagnose.scanning import Suspected
 from strop.core.explain.blame import Grounds
 from strop.core.feedback.cases import Case
+from strop.core.feedback.items import Run
 from strop.core.feedback.ratings import Rating
 from strop.core.guard.base import Provenance
 from strop.core.images import Image
@@ -125,6 +127,9 @@ class CaseSource(Protocol):
 
     async def unseen(self, *, after: int | None, with_expected: bool, limit: int) -> list[Case]:
         """Held-out cases, and study cases later than `after`. Complaints and the others each have the limit."""
+
+    async def suspected(self, version: int) -> list[Suspected]:
+        """The version's newest suspected runs that have been placed on the study side, one for each input."""
 
     async def critical(self) -> list[Case]: ...
 
@@ -245,6 +250,24 @@ class SpotChecks(Protocol):
 
     async def answered(self, judge: str, limit: int) -> list[SpotCheck]:
         """The latest on trials that this judge scored. They may lack their texts."""
+
+
+class Unrated(Protocol):
+    """The recent runs that answered and that nobody has rated, for the judge to read."""
+
+    async def used(self) -> tuple[int, int]:
+        """How many were read in the last 24 hours, and how many of those are of the random part."""
+
+    async def draw(self, most: int) -> list[str]:
+        """Those with the lowest tickets join the random part. Return the ones that have yet to be read."""
+
+    async def marked(self, most: int) -> list[str]:
+        """Those that a rule marked and that have not been read, newest first."""
+
+    async def run(self, name: str) -> Run | None:
+        """With its version, and its conversation's earlier turns. None if it has been deleted since."""
+
+    async def note(self, name: str, score: float | None, reason: str, *, drawn: bool) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ class Match:
     runs_spent: int = 0
     caution: float = 1.0  # `trial.alpha` is divided by this
     told: bool = False  # the owner's word has no gain to prove, and meets only the critical cases
+    live: int | None = None  # the number of the base version, whose suspected runs may have shaped a proposal
 
 
 async def play(ports: Ports, match: Match) -> m.Judgement:
@@ -67,6 +68,9 @@ async def play(ports: Ports, match: Match) -> m.Judgement:
     studied = await ports.cases.by_id(used) if unseen and used and not match.watched else {}
     if unseen and not match.watched:
         studied |= {case.id: case for case in await ports.cases.study(MOST_STUDIED, match.after)}
+        for case in await ports.cases.suspected(match.live) if match.live else ():
+            if match.after is None or case.seq <= match.after:
+                studied.setdefault(case.id, case)
     strata = await ports.cases.strata(unseen, list(studied.values()))
     unseen = [case for case in unseen if case.id in strata.units]
     first = [case for case in first if case.critical or case.id not in strata.units]  # evidence comes in random order

@@ -27,6 +27,8 @@ QUOTING = {
     "differences": ("body",),
     "spot_checks": ("texts",),
     "problems": ("body", "cases"),
+    "suspicions": ("reason",),
+    "scans": ("trouble",),
     "grounds": ("body",),
     "lessons": ("text",),
     "successes": ("text",),

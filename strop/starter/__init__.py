@@ -29,6 +29,10 @@ provider = "{provider}"  # of that model: anthropic, openai (any Chat Completion
 [publish]
 keep_learned = true  # `strop register` merges your edits with what Strop has learned
 
+# The judge reads unrated runs for failures that nobody reports. Each run is one call to the model.
+# [scan]
+# runs_per_day = 50
+
 [budget]
 dollars = 5  # for one cycle
 """

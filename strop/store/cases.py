@@ -2,21 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 
 from strop.core.agent.manifest import Manifest
+from strop.core.diagnose import scanning
 from strop.core.feedback.case_edits import keep_correction
 from strop.core.feedback.cases import Case, Source, case_id, with_suite
 from strop.core.feedback.conversations import before_answer
-from strop.core.feedback.items import SuiteCase
+from strop.core.feedback.items import Run, SuiteCase
 from strop.core.feedback.split import MANY_SUBJECTS, SUBJECT, Coming, Split, Ties, answer_of, subject_tie
 from strop.core.messages import Ref
 from strop.core.trial import sampling
 from strop.core.trial.gate import LEAST_ORDINARY
 from strop.core.trial.sampling import Drawn
 from strop.core.values import canonical
-from strop.store import intake, query_helpers, tallies
+from strop.store import intake, query_helpers, suspicions, tallies
 from strop.store.database import OWN, Db, Pool, key, lock_cases, transaction
 
 _FIELDS = [field.name for field in fields(Case)]
@@ -224,6 +225,51 @@ async def sample(pool: Pool, ref: Ref, manifest: Manifest, wait: float | None = 
         due = sampling.next_due(totals[tallies.TRAFFIC]) if room else 0
         counts[tallies.NEXT_SAMPLE] = due - totals[tallies.NEXT_SAMPLE]
         await tallies.add(db, ref, counts)
+
+
+async def place_runs(
+    db: Db, ref: Ref, manifest: Manifest, runs: Sequence[Run], study: Callable[[str, int], bool]
+) -> list[Case]:
+    """Give each input its side of the split for good, so that what a model reads now never comes before the gate.
+
+    `study` overrules a new input's lot. It is given the case's id, and how many before it are on the study side.
+    """
+    await lock_cases(db, ref)
+    inputs: list[Coming] = []
+    for run in runs:
+        seq = await db.fetchval(f"select seq from runs where {OWN} and id = $3", *key(ref), run.id)
+        asked = before_answer(run.input, run.output)
+        asked = await intake.as_agent_takes(db, ref, manifest, asked, run.conversation, seq)
+        answer = answer_of(None, [vars(call) for call in run.tool_calls or ()])
+        inputs.append((asked, run.conversation, run.subject, answer))
+    split, names = await split_for(db, ref, inputs), [case_id(coming[0]) for coming in inputs]
+    before, sampled, studied = await by_id(db, ref, names), split.sampled, 0
+    placed = dict(before)
+    for name, coming in zip(names, inputs, strict=True):
+        placed[name] = split.place(placed.get(name), *coming, study=study(name, studied), unrated=True)
+        studied += not placed[name].held_out
+    counts = await save(db, ref, placed.values(), before, split)
+    counts[tallies.SAMPLED], counts[tallies.HELD_OUT_MARK] = split.sampled - sampled, 0  # none can be tried yet
+    await tallies.add(db, ref, counts)
+    return [placed[name] for name in names]
+
+
+async def place_suspected(pool: Pool, ref: Ref, manifest: Manifest, version: int) -> None:
+    async with transaction(pool) as db:
+        await lock_cases(db, ref)
+        runs = [Run.model_validate(body) for _, _, body in await suspicions.standing(db, ref, version)]
+        placed = await place_runs(db, ref, manifest, runs, lambda _, studied: scanning.is_early(manifest, studied))
+    await pool.executemany(
+        f"update suspicions set case_id = $4 where {OWN} and run = $3",
+        [(*key(ref), run.id, case.id) for run, case in zip(runs, placed, strict=True)],
+    )
+
+
+async def suspected(db: Db, ref: Ref, version: int) -> list[scanning.Suspected]:
+    found = await suspicions.standing(db, ref, version)
+    known = await by_id(db, ref, {name for _, name, _ in found if name})
+    studied = [scanning.as_studied(known[name], each, run, version) for each, name, run in found if name in known]
+    return list({case.id: case for case in studied if case}.values())
 
 
 async def _draw(db: Db, ref: Ref, manifest: Manifest, most: int) -> list[Drawn]:

@@ -6,22 +6,21 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
 from strop.core.agent.manifest import Manifest
-from strop.core.agent.manifest_schema import Outcomes
 from strop.core.feedback import conversations
 from strop.core.feedback.items import Feedback, Run, with_tool_calls
 from strop.core.messages import Ref
 from strop.core.values import Json, clip
-from strop.store import agents, outcome_checks, snapshots, tallies, telemetry
+from strop.store import agents, outcome_checks, snapshots, suspicions, tallies, telemetry
 from strop.store.database import OWN, Db, Pool, key, transaction
 from strop.store.query_helpers import LOAD_BYTES, UNREAD, within
 from strop.telemetry import spans
 
-MOST_REMEMBERED = 10_000
+MOST_REMEMBERED = 2_000
 HISTORY_BYTES = 16 * 2**20  # of a conversation's earlier turns
 
 FeedbackRow: TypeAlias = tuple[str | None, str | None, str | None, bool, str]
 
-_terms: dict[tuple[str, str], Outcomes | None] = {}
+_manifests: dict[tuple[str, str], Manifest] = {}
 
 
 def feedback_row(item: Feedback) -> FeedbackRow:
@@ -95,7 +94,10 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     ]
     if crashes:
         await add_feedback_rows(db, ref, [feedback_row(item) for item in crashes], live, crash=True)
-    if terms := await _outcome_terms(db, ref, live):
+    manifest, sent = await _manifest(db, ref, live), {row["id"] for row in rows}
+    new = {run.id: run for run in reversed(runs) if run.id in sent}  # of two with one id, the first was stored
+    await suspicions.mark(db, ref, [*reversed(new.values())], manifest.abstentions)
+    if terms := manifest.outcomes:
         answered = {run.id for run in runs if run.output is not None and not run.error}
         await outcome_checks.expect(db, ref, [row["id"] for row in rows if row["id"] in answered], terms.after)
     counts = Counter(tallies.on_version(tallies.TRAFFIC, row["version"]) for row in rows)
@@ -106,15 +108,15 @@ async def add_runs(db: Db, ref: Ref, runs: Sequence[Run], live: int) -> int:
     return len(rows)
 
 
-async def _outcome_terms(db: Db, ref: Ref, live: int) -> Outcomes | None:
+async def _manifest(db: Db, ref: Ref, live: int) -> Manifest:
     """Remembered, since reading the manifest costs as much as storing a small batch, and a snapshot never changes."""
     snapshot = ref.workspace, await agents.snapshot_of(db, ref, live)
-    if snapshot not in _terms:
-        terms = (await snapshots.manifest(db, *snapshot)).outcomes
-        if len(_terms) >= MOST_REMEMBERED:
-            _terms.clear()
-        _terms[snapshot] = terms
-    return _terms[snapshot]
+    if snapshot not in _manifests:
+        manifest = await snapshots.manifest(db, *snapshot)
+        if len(_manifests) >= MOST_REMEMBERED:
+            _manifests.clear()
+        _manifests[snapshot] = manifest
+    return _manifests[snapshot]
 
 
 async def latest_uses(db: Db, ref: Ref, most: int) -> list[tuple[int, bool | None]]:
@@ -176,9 +178,10 @@ async def send_wakes(pool: Pool, wake: Callable[[set[Ref]], Awaitable[None]]) ->
 
 
 async def runs_matter(db: Db, ref: Ref) -> bool:
-    """Whether new runs give the workflow anything to do: a watch, feedback to read, a trigger or a timer."""
+    """Whether new runs give the workflow anything to do: a watch, feedback to read, a trigger, a scan or a timer."""
     counts = await tallies.read(db, ref)
-    if 0 < counts[tallies.NEXT_LOOK] <= counts[tallies.TRAFFIC] or await outcome_checks.needs_a_timer(db, ref):
+    is_due = any(0 < counts[name] <= counts[tallies.TRAFFIC] for name in (tallies.NEXT_LOOK, tallies.NEXT_SCAN))
+    if is_due or await outcome_checks.needs_a_timer(db, ref):
         return True
     return bool(
         await db.fetchval(

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from strop.core.agent.manifest import Manifest
-from strop.core.feedback.cases import case_id
-from strop.core.feedback.conversations import before_answer
 from strop.core.feedback.items import Run
-from strop.core.feedback.split import answer_of
 from strop.core.messages import Ref
-from strop.core.values import Json, chance
-from strop.store import cases, deliveries, intake, tallies
-from strop.store.database import OWN, Db, Pool, key, lock_cases, transaction
+from strop.core.values import chance
+from strop.store import cases, deliveries
+from strop.store.database import OWN, Db, Pool, key, transaction
 
 DELIVERY = "introspection"
 MOST_CHARACTERS = 50_000_000  # of all the runs that are read at once
@@ -50,29 +47,9 @@ async def runs_named(db: Db, ref: Ref, names: Sequence[str]) -> list[Run]:
 
 
 async def not_held_out(pool: Pool, ref: Ref, manifest: Manifest, runs: Sequence[Run]) -> list[Run]:
-    """Each input is placed on a side of the split for good, so what a model reads now never comes before the gate."""
-    async with transaction(pool) as db:
-        await lock_cases(db, ref)
-        inputs: list[tuple[Json, str | None, str | None, Json]] = []
-        for run in runs:
-            seq = await db.fetchval(
-                "select seq from runs where (workspace, agent, id) = ($1, $2, $3)", *key(ref), run.id
-            )
-            asked = before_answer(run.input, run.output)
-            asked = await intake.as_agent_takes(db, ref, manifest, asked, run.conversation, seq)
-            answer = answer_of(None, [vars(call) for call in run.tool_calls or ()])
-            inputs.append((asked, run.conversation, run.subject, answer))
-        split = await cases.split_for(db, ref, inputs)
-        before, sampled = await cases.by_id(db, ref, {case_id(asked) for asked, *_ in inputs}), split.sampled
-        placed = dict(before)
-        for coming in inputs:
-            name = case_id(coming[0])
-            study = chance(DELIVERY, name) < 0.5  # unrated runs are otherwise mostly held out
-            placed[name] = split.place(placed.get(name), *coming, study=study, unrated=True)
-        counts = await cases.save(db, ref, placed.values(), before, split)
-        counts[tallies.SAMPLED], counts[tallies.HELD_OUT_MARK] = split.sampled - sampled, 0  # none can be tried yet
-        await tallies.add(db, ref, counts)
-    return [run for run, (asked, *_) in zip(runs, inputs, strict=True) if not placed[case_id(asked)].held_out]
+    async with transaction(pool) as db:  # unrated runs are otherwise mostly held out
+        placed = await cases.place_runs(db, ref, manifest, runs, lambda name, _: chance(DELIVERY, name) < 0.5)
+    return [run for run, case in zip(runs, placed, strict=True) if not case.held_out]
 
 
 async def keep_schedule(db: Db, ref: Ref, manifest: Manifest) -> datetime | None:

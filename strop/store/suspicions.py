@@ -1,18 +1,24 @@
 """Runs that a rule marked, or that the judge has read."""
 
-from collections.abc import Iterable
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime
 
+from strop.core.diagnose import scanning, trouble
 from strop.core.diagnose.scanning import Suspicion
-from strop.core.feedback.items import PASS_MARK
+from strop.core.feedback.conversations import is_transcript
+from strop.core.feedback.items import PASS_MARK, Run
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.store.database import OWN, Db, key
-from strop.store.query_helpers import rows_with
+from strop.store.query_helpers import LOAD_BYTES, rows_with, within
 
 WINDOW = 2_000  # so that a page is quick even if nearly all have been rated
 _NO_END = 2**63 - 1
+EARLIER_TURNS = 4  # among which a turn that came late finds its place
+FEW_RUNS = 20  # no more are too quickly read to need a thread
 
 
 def ratings_of(run: str) -> str:
@@ -40,6 +46,83 @@ _FIELDS = f"run, signs, drawn, score, reason, {is_rated('s.run')} as rated"
 
 def _suspicion(row: Json) -> Suspicion:
     return Suspicion(row["run"], tuple(row["signs"]), row["drawn"], row["score"], row["reason"], row["rated"])
+
+
+async def mark(db: Db, ref: Ref, runs: Sequence[Run], abstentions: Sequence[str]) -> None:
+    """Apply the rules to runs that have just been stored, and to the turns before them."""
+    talks: defaultdict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        if run.conversation:
+            talks[run.conversation].append(run)
+    earlier = await _earlier_turns(db, ref, talks) if talks else {}
+
+    def by_rules() -> dict[str, list[str]]:
+        found = {run.id: trouble.signs(run, abstentions) for run in runs}
+        for talk, turns in talks.items():
+            for run, signs in scanning.reactions([*map(Run.model_validate, earlier.get(talk, ()))], turns):
+                found[run.id] = [*found.get(run.id, ()), *signs]
+        return {name: signs for name, signs in found.items() if signs}
+
+    if marks := by_rules() if len(runs) <= FEW_RUNS else await asyncio.to_thread(by_rules):
+        await db.execute(
+            """
+            insert into suspicions as s (workspace, agent, run, seq, version, at, signs, found_at)
+            select $1, $2, id, seq, version, created_at, string_to_array(signs, ' '),
+                   case when answered then clock_timestamp() end
+            from unnest($3::text[], $4::text[]) as marked (run, signs), lateral (
+                select * from runs where (workspace, agent, id) = ($1, $2, marked.run) limit 1 for key share
+            ) runs order by id
+            on conflict (run, workspace, agent) do update
+            set signs = array(select distinct unnest(s.signs || excluded.signs) order by 1),
+                found_at = coalesce(s.found_at, case when s.score is null then excluded.found_at end)
+            """,
+            *key(ref),
+            list(marks),
+            [" ".join(signs) for signs in marks.values()],
+        )
+
+
+async def _earlier_turns(db: Db, ref: Ref, talks: dict[str, list[Run]]) -> dict[str, list[Json]]:
+    """The bodies of the last that came before these, oldest first."""
+    latest = f"""
+        select talk, seq, body from unnest($3::text[], $4::text[], $5::int[]) as new (talk, run, most), lateral (
+            select seq, body from runs where {OWN} and conversation = talk
+              and seq < (select seq from runs where (workspace, agent, id) = ($1, $2, new.run) limit 1)
+            order by seq desc limit most
+        ) turns
+    """
+    firsts = [turns[0] for turns in talks.values()]
+    rows = await db.fetch(
+        f"select talk, body from {within(latest, LOAD_BYTES)} turns order by seq",
+        *key(ref),
+        list(talks),
+        [run.id for run in firsts],
+        [EARLIER_TURNS if is_transcript(run.input) else 1 for run in firsts],
+    )
+    found = defaultdict(list)
+    for talk, body in rows:
+        found[talk].append(body)
+    return found
+
+
+async def standing(db: Db, ref: Ref, version: int) -> list[tuple[Suspicion, str | None, Json]]:
+    """The newest that are worth studying, in the order found. Each has its case if it has one, and its run's body."""
+    latest = f"""
+        select found.*, (select body from runs where (workspace, agent, id) = ($1, $2, found.run)) as body from (
+            select case_id, {_FIELDS} from suspicions s where {OWN} and version = $3 and found_at is not null
+            order by found_at desc offset 0
+        ) found where not rated limit {scanning.MOST_STUDIED}
+    """
+    rows = await db.fetch(f"select * from {within(latest, LOAD_BYTES)} latest", *key(ref), version)
+    return [(_suspicion(row), row["case_id"], row["body"]) for row in reversed(rows)]
+
+
+async def shown(db: Db, ref: Ref, runs: Sequence[dict[str, Json]]) -> None:
+    """Add to each run's record who suspects it, and why."""
+    found = await of_runs(db, ref, [run["id"] for run in runs])
+    for run in runs:
+        suspicion = found.get(run["id"]) or Suspicion(run["id"])
+        run |= {"suspected": suspicion.by, "suspected_because": suspicion.why}
 
 
 async def of_runs(db: Db, ref: Ref, runs: Iterable[str]) -> dict[str, Suspicion]:

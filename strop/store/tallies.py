@@ -14,6 +14,7 @@ CASES = "cases"
 SAMPLED = "sampled"  # cases that began as unrated runs
 NEXT_SAMPLE = "next sample"  # the traffic at which more may be drawn, or 0 if no more are wanted
 NEXT_LOOK = "next look"  # the traffic at which triggers read the runs again, or 0 if none does
+NEXT_SCAN = "next scan"  # the traffic at which scanning goes on, or 0 if it waits for a time or there is none
 NO_OUTCOME = "outcomes given up"
 HELD_OUT_MARK = "held-out mark"
 CRITICAL_MARK = "critical mark"

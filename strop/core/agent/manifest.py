@@ -32,6 +32,7 @@ from strop.core.agent.manifest_schema import (
     Propose,
     Publish,
     Rollout,
+    Scan,
     Search,
     Table,
     Tools,
@@ -82,6 +83,7 @@ class Manifest(Table):
     fitness: Fitness = Fitness()
     lessons: Lessons = Lessons()
     introspect: Introspect = Introspect()
+    scan: Scan | None = None
     announce: Announce = Announce()
     publish: Publish = Publish()
     git: Git | None = None
@@ -117,6 +119,10 @@ class Manifest(Table):
             raise ValueError('`scorer` is "judge", which needs a model. Add [models] with `default`.')
         if self.scorer == "judge" and not (self.rubric or self.purpose):
             raise ValueError('`scorer` is "judge", which needs something to judge by. Add `purpose` or `rubric`.')
+        if self.scan and self.scan.runs_per_day and not self.models:
+            raise ValueError(
+                "[scan] needs a model. Add [models] with `default`, or set runs_per_day = 0 for rules only."
+            )
         if self.publish.target == "git" and not self.git:
             raise ValueError('`publish.target` is "git", which needs a repository. Add [git] with `repository`.')
         for name in self.rollout.limits:

@@ -500,6 +500,10 @@ class Introspect(Table):
     runs: Annotated[int, Field(ge=1, le=20_000)] = 1_000
 
 
+class Scan(Table):
+    runs_per_day: Annotated[int, Field(ge=0, le=20_000)] = 50
+
+
 class Lessons(Table):
     share: bool = False
 

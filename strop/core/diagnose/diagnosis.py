@@ -9,7 +9,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from strop.core.agent.manifest import Manifest
-from strop.core.diagnose.scanning import Whose
+from strop.core.diagnose.scanning import Suspected, Whose
 from strop.core.feedback.cases import Case
 from strop.core.feedback.items import PASS_MARK
 from strop.core.safety.masking import mask
@@ -112,7 +112,8 @@ def worth_running_first(due: Sequence[Case], diagnosed: int, known: int) -> list
 
 def examine(manifest: Manifest, study: Sequence[Case], scores: Mapping[str, Scored], live: int) -> Diagnosis:
     """Sort the study cases into those that the live version fails, in production or in the sandbox, and the rest."""
-    study = [case for case in study if not case.unrated or case.score_key in scores]  # silence is no success
+    # Silence is no success.
+    study = [case for case in study if not case.unrated or case.score_key in scores or isinstance(case, Suspected)]
     if not study:
         return Diagnosis(notes=[NO_CASES])
     failing, passing = [], []
@@ -181,6 +182,7 @@ def as_failure(manifest: Manifest, case: Case, scored: Scored | None) -> Failure
     sources = [case.comment_by] if case.comment else []
     sources += [case.expected_by] if case.labelled and case.source == "feedback" else []
     corrects = bool(case.comment) or (case.expected is not None and not case.confirmed)
+    suspected = case if isinstance(case, Suspected) else None
     return Failure(
         id=case.id,
         input=case.input,
@@ -188,7 +190,8 @@ def as_failure(manifest: Manifest, case: Case, scored: Scored | None) -> Failure
         expected=case.expected,
         comment=case.comment,
         error=scored.error if scored else None,
-        scorer_reason=scored.scorer_reason if scored else None,
+        scorer_reason=scored.scorer_reason if scored else suspected and suspected.why,
+        suspected=suspected and suspected.by,
         key=case.key,
         steps=scored.steps if scored else None,
         attempted_actions=attempts if attempts or listed else None,
@@ -201,7 +204,7 @@ def as_failure(manifest: Manifest, case: Case, scored: Scored | None) -> Failure
 
 def _fitness(study: Sequence[Case], scores: Mapping[str, Scored], failing: set[str]) -> Fitness:
     """The ordinary cases that were run stand for the rest of them. Alone, they would leave out every known failure."""
-    ordinary = [case for case in study if not case.complaint]
+    ordinary = [case for case in study if not (case.complaint or isinstance(case, Suspected))]
     runs = [run for case in ordinary if (run := scores.get(case.score_key)) and run.score is not None]
     if not runs:
         return Fitness()
@@ -254,6 +257,8 @@ def trait(failure: Failure) -> str:
         return "answers right, but not well enough"
     if len(answers) == 2 and max(map(len, answers)) <= LONGEST_LABEL:
         return f"answers {answers[0]!r} where {answers[1]!r} is expected"
+    if failure.suspected:
+        return f"is suspected of failing, by a {failure.suspected}"
     if failure.key:
         return f"fails on the key {failure.key!r}"
     return "gives a wrong answer" if failure.expected is not None else "is rated badly, with no correction"

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from strop.core import warning_signs
 from strop.core.agent.manifest import Manifest
 from strop.core.agent.snapshot import Files
-from strop.core.diagnose import prompt_context
+from strop.core.diagnose import prompt_context, scanning, trouble
 from strop.core.feedback.items import Run
 from strop.core.guard import tools
 from strop.core.safety.masking import mask
@@ -180,8 +180,17 @@ def _spread(runs: Sequence[Run], measure: str) -> Spread | None:
     return Spread(**vars(sign), median=median(values), p95=values[(len(values) * 95 - 1) // 100])
 
 
-def _abstaining(manifest: Manifest, runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if not run.error and warning_signs.abstains(run.output, manifest.abstentions)]
+def _by_sign(manifest: Manifest, runs: Sequence[Run]) -> dict[str, list[Run]]:
+    found: dict[str, list[Run]] = {sign: [] for sign in trouble.DESCRIPTIONS}
+    talks = defaultdict(list)
+    for run in runs:
+        talks[run.conversation].append(run)
+    marks = [(run, trouble.signs(run, manifest.abstentions)) for run in runs]
+    marks += [mark for talk, turns in talks.items() if talk for mark in scanning.reactions((), turns)]
+    for run, signs in marks:
+        for sign in signs:
+            found[sign].append(run)
+    return found
 
 
 def _usage(runs: Sequence[Run]) -> Usage:
@@ -225,7 +234,7 @@ def study(manifest: Manifest, files: Files, version: int, runs: Sequence[Run], n
         runs=len(runs),
         newest_run=runs[-1].id if runs else None,
         usage=_usage(runs),
-        abstentions=_sign(_abstaining(manifest, runs), lambda run: run.output),
+        abstentions=_sign(_by_sign(manifest, runs)["gives_up"], lambda run: run.output),
         errors=_sign([run for run in runs if run.error], lambda run: last_line(run.error or "")),
         seconds=_spread(runs, "seconds"),
         cost=_spread(runs, "cost"),
@@ -241,9 +250,8 @@ def worth_showing(manifest: Manifest, runs: Sequence[Run], each: int) -> list[Ru
     """The latest runs with each sign of trouble, and the latest of all. One for each input."""
     runs = [run for run in runs if run.input is not None]
     sorts = [
-        _abstaining(manifest, runs),
+        *_by_sign(manifest, runs).values(),
         [run for run in runs if run.error],
-        [run for run in runs if any(call.error for call in run.tool_calls or ())],
         *(_outliers(runs, measure)[1] for measure in ("seconds", "cost", "tokens")),
         runs,
     ]

@@ -22,7 +22,7 @@ from strop.core.values import Json, clip
 from strop.errors import InputError, NotFoundError
 from strop.server.context import About, Subject
 from strop.server.routes import audit
-from strop.store import agents, audit_log, browsing, cases, intake, tallies
+from strop.store import agents, audit_log, browsing, cases, intake, suspicions, tallies
 from strop.store.database import Db, lock_cases, transaction
 
 router = APIRouter(prefix="/v1/agents/{agent}")
@@ -62,7 +62,9 @@ class Rated:
 @router.get("/runs")
 async def runs(about: About, wanted: Annotated[RunFilter, Query()]) -> browsing.Page:
     """Runs, newest first. A page may be short or empty and still have a `next`: it reads for a bounded time."""
-    return await browsing.runs(about.pool, about.ref, wanted)
+    page = await browsing.runs(about.pool, about.ref, wanted)
+    await suspicions.shown(about.pool, about.ref, page.items)
+    return page
 
 
 @router.get("/run")
@@ -73,6 +75,7 @@ async def run(about: About, name: Annotated[RunId, Query(alias="id")]) -> dict[s
     """
     found = await rated(about, name)
     said = await browsing.feedback(about.pool, about.ref, FeedbackFilter(run=name))
+    await suspicions.shown(about.pool, about.ref, [found.run])
     return found.run | {"feedback": said.items, "case": found.case and found.case.id, "not_applied": found.not_applied}
 
 

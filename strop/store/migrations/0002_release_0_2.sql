@@ -106,6 +106,10 @@ create table suspicions (
     read_at timestamptz,
     score double precision,
     reason text,
+    -- When it came to be worth studying. Null if it has no answer, or if the judge read it and found it good.
+    found_at timestamptz,
+    -- Set when a cycle gives its input a side of the split.
+    case_id text,
     suspected boolean not null generated always as (signs <> '{}' or coalesce(score < 0.5, false)) stored,
     primary key (run, workspace, agent),
     foreign key (run, workspace, agent) references runs (id, workspace, agent) on delete cascade
@@ -145,4 +149,21 @@ create table problem_days (
     drawn bigint not null,
     primary key (workspace, agent, problem, day, version),
     foreign key (workspace, agent, problem) references problems on delete cascade
+create index suspicions_read on suspicions (workspace, agent, read_at) where read_at is not null;
+create index suspicions_found on suspicions (workspace, agent, version, found_at) where found_at is not null;
+
+-- How far the scanning of an agent with `[scan]` has come.
+create table scans (
+    workspace text not null,
+    agent text not null,
+    first_at timestamptz,
+    begun_at timestamptz,
+    ended_at timestamptz,
+    traffic bigint not null default 0,
+    trouble text,
+    -- How often suspected failures have fired a cycle on this version, and when last.
+    version integer not null default 0,
+    fired integer not null default 0,
+    fired_at timestamptz,
+    primary key (workspace, agent)
 );
