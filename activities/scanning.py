@@ -77,7 +77,7 @@ async def read(pool: Pool, ref: m.Ref) -> m.Finding:
             await scans.end(pool, ref, traffic)
         found = m.Finding(summary=f"read {counted(count, 'run')}")
     except StropError as error:  # the round stays open, and a later survey asks for it again
-        await scans.stop(pool, ref, why := prose(str(error), 300).removesuffix("."))
+        await scans.stop(pool, ref, why := prose(str(error), 300).removesuffix(".").replace("; ", ", "))
         found = m.Finding(stop=why)
     await intake.request_wake(pool, ref)
     return found

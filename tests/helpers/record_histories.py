@@ -185,6 +185,12 @@ class Scenes:
             self.api.tell(agent.name, "Keep answers short")
             agent.wait_for(live_version=2, busy=False)
 
+    def scanning(self):
+        with ModelServer(lambda _: {"explanation": "It is right.", "score": 1}) as server:
+            agent = ruled(self.api, server, name="scanning", scan={"runs_per_day": 5})
+            agent.send_runs([{"id": "one", "input": "billing 1", "output": "billing"}])
+            wait_until(lambda: "suspects 0 of 1 run" in self.api.status(agent.name)["detail"])
+
     def asking(self):
         """The workflows that serve one request."""
         agent = self._agent("asking")

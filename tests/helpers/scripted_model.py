@@ -5,7 +5,7 @@ import re
 
 from strop.engine.prompting import instructions
 
-STEPS = ("analysis", "judge", "mechanic", "grade", "compare", "result")
+STEPS = ("analysis", "judge", "mechanic", "grade", "compare", "result", "scan")
 
 
 def step_of(request):

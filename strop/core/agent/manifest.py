@@ -120,9 +120,7 @@ class Manifest(Table):
         if self.scorer == "judge" and not (self.rubric or self.purpose):
             raise ValueError('`scorer` is "judge", which needs something to judge by. Add `purpose` or `rubric`.')
         if self.scan and self.scan.runs_per_day and not self.models:
-            raise ValueError(
-                "[scan] needs a model. Add [models] with `default`, or set runs_per_day = 0 for rules only."
-            )
+            raise ValueError("[scan] needs a model. Add [models] with `default`, or runs_per_day = 0 for rules only.")
         if self.publish.target == "git" and not self.git:
             raise ValueError('`publish.target` is "git", which needs a repository. Add [git] with `repository`.')
         for name in self.rollout.limits:

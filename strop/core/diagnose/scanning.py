@@ -22,7 +22,7 @@ RANDOM_SHARE = 0.8  # of `scan.runs_per_day`
 POOL = 2 * DAY  # the judge reads no run that is this much older than the newest
 SHORTEST_GAP, RETRY_GAP, LONGEST_GAP = timedelta(seconds=2), timedelta(minutes=1), timedelta(hours=1)
 MOST_STUDIED = 200  # the newest suspected runs of the live version
-STUDIED_FIRST = 5
+STUDIED_FIRST = 8
 LONGEST_PAUSE = 32  # days
 RISE_WINDOWS = (25, 50, 100, 200)  # of the newest runs
 RISE_RUNS = 1_200  # these, and those that they are compared with
@@ -142,7 +142,7 @@ class Rounds:
         if not (self.first_at and self.begun_at):
             return now
         least = RETRY_GAP if self.is_open else SHORTEST_GAP
-        return self.begun_at + min(max(self.begun_at - self.first_at, least), LONGEST_GAP)
+        return self.begun_at + min(max((self.begun_at - self.first_at) / 4, least), LONGEST_GAP)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def caveats(cases: Sequence[Case], live: Mapping[str, Scored], proposal: Mapping
             cut += runs
             names = replay_gaps.tools_of(runs)
             notes.append(f"{who} called {names} with no recording in {counted(len(runs), 'case')}, {effect}")
-    if changed := sum(row[0].unrated and _scores(*row)[:2] == (1, 0) for row in both):
+    if changed := sum(row[0].unrated and row[0].labelled and _scores(*row)[:2] == (1, 0) for row in both):
         notes.append(f"it changes {counted(changed, 'answer')} that nobody rated, which may be fixes but count as lost")
     return "".join(f"; {note}" for note in notes) + (f". {replay_gaps.advice(cut)}" if cut else "")
 
