@@ -55,6 +55,8 @@ class ModelRequests:
 
     @activity.defn(name="introspect")
     async def introspect(self, order: m.IntrospectOrder) -> m.Finding:
+        if order.scan:
+            return await scanning.read(self._context.pool, order.ref)
         studied = await introspection.introspect(self._context, order)
         report, latest = studied.report, StoredCheckpoints.of_introspection(self._context.pool, order.ref)
         if draft := studied.draft:
@@ -73,33 +75,17 @@ class ModelRequests:
         await audit_log.write(self._context.pool, order.ref, once, "introspected", text, cycle=report.cycle)
         return m.Finding(summary=text)
 
-    @activity.defn(name="scan")
-    async def scan(self, ref: m.Ref) -> m.Finding:
-        return await scanning.read(self._context.pool, ref)
-
-
-async def start_scan(_: Pool, __: Path, delivery: Delivery) -> None:
-    with suppress(WorkflowAlreadyStartedError):  # the last round is still at work
-        await activity.client().start_workflow(
-            "ScanWorkflow",
-            delivery.ref,
-            id=f"{delivery.ref.workflow_id}/scan",
-            task_queue=m.TASK_QUEUE,
-            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE,
-            static_summary=f"Scan of {delivery.ref.agent}'s unrated runs",
-        )
-
 
 async def start_introspection(_: Pool, __: Path, delivery: Delivery) -> None:
     """The delivery only starts it, since a publish may be waiting for the round of deliveries to end."""
     with suppress(WorkflowAlreadyStartedError):  # the last one is still at work
         await activity.client().start_workflow(
             "IntrospectWorkflow",
-            m.IntrospectOrder(ref=delivery.ref, id=delivery.id, scheduled=True),
-            id=f"{delivery.ref.workflow_id}/introspection",
+            m.IntrospectOrder(ref=delivery.ref, id=delivery.id, scheduled=True, scan=delivery.kind == SCAN),
+            id=f"{delivery.ref.workflow_id}/{delivery.kind}",
             task_queue=m.TASK_QUEUE,
             id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE,
-            static_summary=f"Scheduled introspection of {delivery.ref.agent}",
+            static_summary=f"Scheduled {delivery.kind} of {delivery.ref.agent}",
         )
 
 
@@ -112,7 +98,7 @@ class Deliveries:
     @activity.defn(name="run_errands")
     async def deliver(self, order: m.DeliveryOrder) -> m.Finding:
         await dispatch.drop_stale(self._context.pool, order.ref, order.wanted)
-        handlers = runner.HANDLERS | {INTROSPECTION: start_introspection, SCAN: start_scan}
+        handlers = runner.HANDLERS | {INTROSPECTION: start_introspection, SCAN: start_introspection}
         problems = await runner.deliver_pending(self._context.pool, self._context.scratch, order.ref, handlers)
         return m.Finding(stop=" ".join(problems) or None)
 

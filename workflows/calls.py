@@ -86,7 +86,6 @@ check = TrialActivity("check", m.CheckOrder, m.Checked)
 rerun = TrialActivity("rerun", m.RerunOrder, m.Finding)
 tell = TrialActivity("tell", m.TellOrder, m.Finding)
 introspect = TrialActivity("introspect", m.IntrospectOrder, m.Finding)
-scan = TrialActivity("scan", m.Ref, m.Finding)
 deliver = TrialActivity("run_errands", m.DeliveryOrder, m.Finding, m.DELIVERY_QUEUE)
 
 

@@ -4,14 +4,7 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from strop.workflows.agent import AgentWorkflow
 from strop.workflows.cycle import CycleWorkflow, DeliveryWorkflow, TrialWorkflow
-from strop.workflows.one_shot import (
-    CheckWorkflow,
-    DoctorWorkflow,
-    IntrospectWorkflow,
-    RerunWorkflow,
-    ScanWorkflow,
-    TellWorkflow,
-)
+from strop.workflows.one_shot import CheckWorkflow, DoctorWorkflow, IntrospectWorkflow, RerunWorkflow, TellWorkflow
 
 # By the names that histories know them under.
 WORKFLOWS = {
@@ -24,7 +17,6 @@ WORKFLOWS = {
     "TellWorkflow": TellWorkflow,
     "IntrospectWorkflow": IntrospectWorkflow,
     "RerunWorkflow": RerunWorkflow,
-    "ScanWorkflow": ScanWorkflow,
 }
 
 

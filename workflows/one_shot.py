@@ -41,13 +41,6 @@ class IntrospectWorkflow:
         return await calls.introspect.within(TIMEOUT, order, summary="Study the runs")
 
 
-@workflow.defn(name="ScanWorkflow")
-class ScanWorkflow:
-    @workflow.run
-    async def run(self, ref: m.Ref) -> m.Finding:
-        return await calls.scan.within(TIMEOUT, ref, summary="Have the judge read unrated runs")
-
-
 @workflow.defn(name="DoctorWorkflow")
 class DoctorWorkflow:
     """Asks a trial worker, since only it knows what can start on its machine."""

@@ -483,6 +483,7 @@ class IntrospectOrder(BaseModel):
     ref: Ref
     id: str
     scheduled: bool = False
+    scan: bool = False  # a round of `[scan]`, in place of a report
 
 
 class RerunOrder(BaseModel):

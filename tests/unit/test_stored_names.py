@@ -51,7 +51,7 @@ def names(text):
 def test_activities():
     assert activities().keys() == names("""
         restore store_signals collect_signals survey announce publish revert hand_over route set_paused keep_edit
-        mark_cycle diagnose decide search gate trial check rerun tell introspect run_errands isolation scan
+        mark_cycle diagnose decide search gate trial check rerun tell introspect run_errands isolation
     """)
 
 
@@ -59,7 +59,7 @@ def test_workflows_updates_and_queues():
     assert {workflow._Definition.from_class(each).name: each for each in WORKFLOWS.values()} == WORKFLOWS
     assert WORKFLOWS.keys() == names("""
         AgentWorkflow CycleWorkflow TrialWorkflow ErrandWorkflow CheckWorkflow DoctorWorkflow TellWorkflow
-        IntrospectWorkflow RerunWorkflow ScanWorkflow
+        IntrospectWorkflow RerunWorkflow
     """)
     agent = workflow._Definition.from_class(AgentWorkflow)
     assert agent.updates.keys() == names("register improve approve reject promote rollback pause resume")
