@@ -116,6 +116,24 @@ create table suspicions (
 );
 create index suspicions_in_order on suspicions (workspace, agent, seq) where suspected;
 create index suspicions_drawn on suspicions (workspace, agent, at) where drawn;
+create index suspicions_read on suspicions (workspace, agent, read_at) where read_at is not null;
+create index suspicions_found on suspicions (workspace, agent, version, found_at) where found_at is not null;
+
+-- How far the scanning of an agent with `[scan]` has come.
+create table scans (
+    workspace text not null,
+    agent text not null,
+    first_at timestamptz,
+    begun_at timestamptz,
+    ended_at timestamptz,
+    traffic bigint not null default 0,
+    trouble text,
+    -- How often suspected failures have fired a cycle on this version, and when last.
+    version integer not null default 0,
+    fired integer not null default 0,
+    fired_at timestamptz,
+    primary key (workspace, agent)
+);
 
 -- The causes that diagnoses have found. A status is worked out from `body` and the versions, and is not stored.
 create table problems (
@@ -149,21 +167,4 @@ create table problem_days (
     drawn bigint not null,
     primary key (workspace, agent, problem, day, version),
     foreign key (workspace, agent, problem) references problems on delete cascade
-create index suspicions_read on suspicions (workspace, agent, read_at) where read_at is not null;
-create index suspicions_found on suspicions (workspace, agent, version, found_at) where found_at is not null;
-
--- How far the scanning of an agent with `[scan]` has come.
-create table scans (
-    workspace text not null,
-    agent text not null,
-    first_at timestamptz,
-    begun_at timestamptz,
-    ended_at timestamptz,
-    traffic bigint not null default 0,
-    trouble text,
-    -- How often suspected failures have fired a cycle on this version, and when last.
-    version integer not null default 0,
-    fired integer not null default 0,
-    fired_at timestamptz,
-    primary key (workspace, agent)
 );
