@@ -12,7 +12,7 @@ from strop.core.values import counted
 from strop.engine.scan import scan
 from strop.errors import StropError
 from strop.llm.model_client import ModelClient
-from strop.store import agents, deliveries, intake, scans, tallies, trigger_state
+from strop.store import agents, deliveries, scans, tallies, trigger_state
 from strop.store.database import OWN, Pool, key, transaction
 
 SIGN = "suspected failures"
@@ -75,9 +75,7 @@ async def read(pool: Pool, ref: m.Ref) -> m.Finding:
                 unrated = scans.StoredUnrated(pool, ref, manifest)
                 count = await scan(unrated, StoredHistory(pool, ref), model, manifest, live)
             await scans.end(pool, ref, traffic)
-        found = m.Finding(summary=f"read {counted(count, 'run')}")
+        return m.Finding(summary=f"read {counted(count, 'run')}")
     except StropError as error:  # the round stays open, and a later survey asks for it again
         await scans.stop(pool, ref, why := prose(str(error), 300).removesuffix(".").replace("; ", ", "))
-        found = m.Finding(stop=why)
-    await intake.request_wake(pool, ref)
-    return found
+        return m.Finding(stop=why)

@@ -56,7 +56,10 @@ class ModelRequests:
     @activity.defn(name="introspect")
     async def introspect(self, order: m.IntrospectOrder) -> m.Finding:
         if order.scan:
-            return await scanning.read(self._context.pool, order.ref)
+            found = await scanning.read(self._context.pool, order.ref)
+            with suppress(RPCError):  # the survey's timer makes up for it
+                await activity.client().get_workflow_handle(order.ref.workflow_id).signal("wake")
+            return found
         studied = await introspection.introspect(self._context, order)
         report, latest = studied.report, StoredCheckpoints.of_introspection(self._context.pool, order.ref)
         if draft := studied.draft:

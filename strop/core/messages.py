@@ -17,6 +17,7 @@ PHASE_ATTRIBUTE = "StropPhase"
 SEPARATOR = b"\x1e"  # between the signals of one delivery; JSON cannot hold it
 WITHDRAWN = "the owner registered a new version"  # the stored reason of a revert that only makes way for an edit
 
+SCANNING_CLAUSE = "so far, "  # begins the part of a survey's `progress` that tells what scanning has found
 INTROSPECTION_SCOPE = "introspection"  # of checkpoints, as `cycle_scope` and `talk_scope` are
 
 CycleState = Literal["queued", "running", "waiting", "published", "handed_over", "dropped", "failed", "cancelled"]

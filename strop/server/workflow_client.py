@@ -32,7 +32,7 @@ from strop.connections import AGENT_WORKFLOW, life_of, wake
 from strop.core import lifecycle, pacing
 from strop.core import messages as m
 from strop.core.isolation import Isolation
-from strop.core.lifecycle.status import RUNS_LOOKED_AT, TRIGGER_FACT, use_warnings
+from strop.core.lifecycle.status import RUNS_LOOKED_AT, SCANNING_FACT, TRIGGER_FACT, use_warnings
 from strop.core.trial import judge_record
 from strop.core.trial.rubrics import RubricProposal
 from strop.errors import RefusedError, StropError
@@ -248,7 +248,7 @@ class WorkflowClient:
             return
         began = await exposures.stage_began(self._pool, ref, gauges.revision)
         status.rollout = pacing.forecast(pace, began, await exposures.recent_traffic(self._pool, ref), now)
-        triggers = [fact for fact in status.facts if fact.startswith(TRIGGER_FACT)]
+        triggers = [fact for fact in status.facts if fact.startswith((TRIGGER_FACT, SCANNING_FACT))]
         status.facts.insert(len(status.facts) - len(triggers), status.rollout.text(now))
         status.warnings += filter(None, [status.rollout.warning])
 

@@ -59,7 +59,7 @@ async def mark(db: Db, ref: Ref, runs: Sequence[Run], abstentions: Sequence[str]
     def by_rules() -> dict[str, list[str]]:
         found = {run.id: trouble.signs(run, abstentions) for run in runs}
         for talk, turns in talks.items():
-            for run, signs in scanning.reactions([*map(Run.model_validate, earlier.get(talk, ()))], turns):
+            for run, signs in scanning.reactions(earlier.get(talk, ()), turns):
                 found[run.id] = [*found.get(run.id, ()), *signs]
         return {name: signs for name, signs in found.items() if signs}
 
@@ -82,8 +82,8 @@ async def mark(db: Db, ref: Ref, runs: Sequence[Run], abstentions: Sequence[str]
         )
 
 
-async def _earlier_turns(db: Db, ref: Ref, talks: dict[str, list[Run]]) -> dict[str, list[Json]]:
-    """The bodies of the last that came before these, oldest first."""
+async def _earlier_turns(db: Db, ref: Ref, talks: dict[str, list[Run]]) -> dict[str, list[Run]]:
+    """The last that came before these, oldest first. Only what was said is read."""
     latest = f"""
         select talk, seq, body from unnest($3::text[], $4::text[], $5::int[]) as new (talk, run, most), lateral (
             select seq, body from runs where {OWN} and conversation = talk
@@ -101,7 +101,7 @@ async def _earlier_turns(db: Db, ref: Ref, talks: dict[str, list[Run]]) -> dict[
     )
     found = defaultdict(list)
     for talk, body in rows:
-        found[talk].append(body)
+        found[talk].append(Run.model_construct(id=body["id"], input=body.get("input"), output=body.get("output")))
     return found
 
 

@@ -13,6 +13,7 @@ from strop.core.diagnose import trouble
 from strop.core.feedback.cases import Case
 from strop.core.feedback.conversations import is_transcript, is_users
 from strop.core.feedback.items import PASS_MARK, Run
+from strop.core.messages import SCANNING_CLAUSE
 from strop.core.values import Json, counted
 
 Whose = Literal["rule", "model"]
@@ -194,4 +195,5 @@ def findings(found: Found, why_stopped: str | None) -> str:
         )
         if runs
     ]
-    return ", and ".join([*parts, *([f"the judge's reading has stopped: {why_stopped}"] if why_stopped else [])])
+    parts += [f"the judge's reading has stopped: {why_stopped}"] * bool(why_stopped)
+    return SCANNING_CLAUSE + ", and ".join(parts) if parts else ""

@@ -13,7 +13,7 @@ from strop.core.pacing import Forecast
 from strop.core.trial.rubrics import RubricProposal
 
 RUNS_LOOKED_AT = 100
-TRIGGER_FACT = "Cycle trigger: "
+TRIGGER_FACT, SCANNING_FACT = "Cycle trigger: ", "Scanning: "
 COOLDOWN_CLAUSE, COOLDOWN_FACT = "cooling down until ", "The cooldown ends at "
 UNUSED_IN_A_ROW = 10  # an application may answer some requests without its prompt
 
@@ -143,7 +143,11 @@ def _waits(state: State, now: datetime) -> Iterator[tuple[str, ...]]:
         return
     others, progress = list(_waits_besides_feedback(state, now)), state.survey.progress
     yield from others
-    facts = [f"{TRIGGER_FACT}{part}." for part in progress.split("; ") if part]
+    facts = [
+        f"{SCANNING_FACT if part.startswith(m.SCANNING_CLAUSE) else TRIGGER_FACT}{part}."
+        for part in progress.split("; ")
+        if part
+    ]
     if not others:
         yield "waiting for feedback" + f": {progress}" * bool(progress), "It is waiting for feedback.", *facts
     elif progress:
