@@ -14,6 +14,9 @@ from temporalio.client import Client
 
 from strop.core.agent.snapshot import snapshot_hash, tree
 from strop.core.feedback.cases import Case
+from strop.core.messages import Ref
+from strop.core.problems.problem import MOST_EXAMPLES, Check, Ignored, Member, Problem, Sighting
+from strop.store import database, problems
 from strop.workers.embedded import control
 from tests.helpers.agents import Agent, complaints, packed, router, topics
 
@@ -21,6 +24,7 @@ NAME = "router"
 LIFE = timedelta(days=180)
 REVERTED_EVERY = 25
 FAILING_EVERY = 10
+PROBLEMS = 200
 CRASHING_EVERY = 50_000
 MINE = f"workspace = 'default' and agent = '{NAME}'"
 
@@ -38,6 +42,7 @@ def seed(api, runs: int, versions: int) -> None:
     assert agent.improve()["state"] == "waiting"
     api.introspect(NAME)
     asyncio.run(add_traffic(api.home, runs, versions, born))
+    asyncio.run(_add_problems(api.home))
     assert agent.rest()["proposal"]
 
 
@@ -104,6 +109,56 @@ async def _add_versions(home, agent: Agent, versions: int, born: datetime) -> No
                 await copy("routings", "routings.revision = 1", revision=revision, live=live, stable=live, at=at)
         await db.execute(f"update agents set (live, stable, revision) = ($1, $1, $2) where {MINE}", live, revision)
     await db.close()
+
+
+async def _add_problems(home) -> None:
+    """The failed study cases are dealt out by their age. A problem ends fixed, back again, ignored or still open.
+
+    The scan has drawn one run in fifty. The counts by day are made by the code that a diagnosis calls.
+    """
+    ref = Ref(workspace="default", agent=NAME)
+    async with await database.connect(control.database_url(home)) as pool:
+        await pool.execute(
+            f"""
+            insert into suspicions (workspace, agent, run, seq, version, at, drawn, read_at, score, reason)
+            select workspace, agent, id, seq, version, created_at, true, created_at, (seq % 350 <> 0)::int,
+                   'The ticket went to the wrong queue.'
+            from runs where {MINE} and seq % 50 = 0 on conflict do nothing
+            """
+        )
+        failed = await pool.fetch(
+            f"select id, failed_on from cases where {MINE} and failed_on is not null and not held_out order by seq"
+        )
+        rows = await pool.fetch(f"select version, snapshot, cycle from versions where {MINE} order by version")
+        versions = {row["version"]: row for row in rows}
+        async with problems.changing(pool, ref) as (_, known):
+            for place in range(PROBLEMS):
+                own = failed[len(failed) * place // PROBLEMS : len(failed) * (place + 1) // PROBLEMS]
+                if own:
+                    known.append(_problem(len(known) + 1, own, versions))
+        await problems.recount(pool, ref)
+        await pool.execute("analyze problems, problem_days, suspicions")
+
+
+def _problem(number: int, own, versions) -> Problem:
+    seen, examples = sorted({version for _, version in own}), [name for name, _ in own[-MOST_EXAMPLES:]]
+    later = [versions[version] for version in versions if version > seen[-1]]
+    checks = [
+        Check(snapshot=row["snapshot"], cycle=row["cycle"], mends=mends, cases=examples[:3] * mends)
+        for row, mends in zip(later, [[False], [True], [False, True], [True, False]][number % 4], strict=False)
+    ]
+    return Problem(
+        id=number,
+        summary=f"Tickets about being charged twice go to no queue, since the list lacks topic {number}",
+        severity=("high", "medium", "low")[number % 3],
+        where="topics.txt",
+        advice="Send the ticket's subject line too, since it often names the topic." if number % 5 == 0 else None,
+        examples=examples,
+        cases={name: Member(version=version) for name, version in own},
+        sightings=[Sighting(cycle=each, version=each, snapshot=versions[each]["snapshot"]) for each in seen],
+        checks=checks,
+        ignored=Ignored(by="the owner", reason="It is rare") if number % 20 == 0 else None,
+    )
 
 
 def _stored(file):

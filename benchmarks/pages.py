@@ -55,6 +55,8 @@ def hard_pages(runs: int, versions: int) -> list[str]:
     pages += [f"feedback?{query}" for query in ("version=1", "author=nobody", "failure=true&key=nothing")]
     pages += [f"cases?{query}" for query in ("critical=true", "retired=true", "source=suite", "side=held_out")]
     pages += ["run?id=run-00000001", "cycles?before=5", "cycles/1", "versions?before=5", "versions/1"]
+    pages += [f"problems/{number}?by={axis}" for number in (1, 100) for axis in ("day", "version", "scan")]
+    pages += [f"log?{query}" for query in ("search=nowhere", "kind=people", "kind=verdicts", "before=100")]
     return [f"{WORKSPACE}/{NAME}/{page}" for page in [*pages, f"versions/{versions // 2}"]]
 
 

@@ -33,12 +33,14 @@ _READ = frozenset().union(
     _under(_PAGE, "GET /versions", "GET /versions/{number}", "GET /skills", "GET /lessons", "GET /introspection"),
     _under(_PAGE, "GET /runs", "GET /run", "GET /feedback", "GET /feedback-item", "GET /cases", "GET /cases/{name}"),
     _under(_PAGE, "GET /tell", "GET /log", "GET /review/spot-checks", "GET /introspection/runs", "GET /rate"),
+    _under(_PAGE, "GET /problems", "GET /problems/{number}"),
 )
 _APPROVE = frozenset().union(
     _under("", "POST /v1/reruns"),
     _under(_AGENT, "POST /approve", "POST /reject", "POST /promote", "POST /rollback", "POST /pause", "POST /resume"),
     _under(_AGENT, "POST /tell", "POST /tell/{talk}/apply", "POST /introspection"),
     _under(f"{_AGENT}/problems/{{number}}", "PUT /ignored", "DELETE /ignored", "POST /merge", "POST /next"),
+    _under(f"{_PAGE}/problems/{{number}}", "POST /ignore", "POST /unignore", "POST /merge", "POST /next"),
     _under(_AGENT, "POST /imports", "POST /cases", "PATCH /cases/{name}", "POST /spot-checks/{name}"),
     _under(_PAGE, "POST /review/approve", "POST /review/reject", "GET /review/edit", "POST /review/edit"),
     _under(_PAGE, "POST /improve", "POST /promote", "POST /rollback", "POST /dismiss", "POST /review/spot-checks"),

@@ -15,7 +15,7 @@ from strop.client.api import Api
 from strop.errors import NotFoundError
 from strop.server import roles
 from strop.server.app import create
-from tests.helpers.agents import Agent, complaints, router, topics
+from tests.helpers.agents import Agent, add_problem, complaints, router, topics
 
 MARKER = "zebracorn"
 ROLES = ("report", "propose", "read", "approve", "admin")
@@ -192,9 +192,10 @@ def test_nothing_of_one_workspace_shows_in_or_is_changed_from_another(http, team
     assert (twin.api.log(None), twin.api.tokens(), twin.status()["feedback_total"]) == before
 
 
-def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams):
+def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams, stack):
     twin, pages = teams.twin, [route for route in roles.ROUTES["read"] if route.startswith("GET /w/")]
     values, offered = teams.values | {"workspace": twin.workspace, "number": 2}, {}
+    add_problem(stack, twin, 2, MARKER)
     twin.start_cycle(topics(MARKER, "loan"))
     twin.wait_for(phase="awaiting_approval")
     for role in ("read", "approve"):
@@ -206,7 +207,7 @@ def test_pages_offer_a_reader_nothing_that_would_be_refused(http, teams):
             re.findall(r'method="post" action="[^"?]*?(\w+)["?]', text) + re.findall("review/edit", text)
         )
     assert offered["read"] == {"logout"}
-    assert offered["approve"] >= {"pause", "rollback", "approve", "reject", "review/edit", "rate", "fix"}
+    assert offered["approve"] >= {"pause", "rollback", "approve", "reject", "review/edit", "rate", "fix", "ignore"}
     twin.ask("reject")
 
 

@@ -11,7 +11,7 @@ from fastapi.routing import iter_route_contexts
 from strop.client.api import Api
 from strop.server.app import create
 from tests.acceptance.test_talking import change, edit, ruled
-from tests.helpers.agents import ROUTER, Agent, complaints, jsonl, router, suite, topics, write
+from tests.helpers.agents import ROUTER, Agent, add_problem, complaints, jsonl, router, suite, topics, write
 from tests.helpers.dashboard_client import Page, Visitor
 from tests.helpers.model_server import ModelServer, in_turn
 
@@ -97,7 +97,7 @@ def test_every_page_opens_empty_and_with_real_content(stack):
         hidden = {"skills", "lessons", "tell"}
         assert not hidden & {route.rpartition("/")[2] for route in empty}
         empty |= crawl(visitor, *(f"{home}/{tab}" for tab in hidden))  # an old address still opens
-        for tab in ("review", "cycles", "runs", "feedback", "cases", "introspection", *hidden):
+        for tab in ("problems", "review", "cycles", "runs", "feedback", "cases", "introspection", *hidden):
             assert 'class="empty"' in empty[f"/w/{{workspace}}/{{agent}}/{tab}"][0].html, tab
 
         unsure = [{"id": f"unsure {n}", "input": f"loans {n}", "output": "I don't know"} for n in range(6)]
@@ -124,12 +124,15 @@ def test_every_page_opens_empty_and_with_real_content(stack):
             ]
         )
         assert agent.improve(topics("refunds"))["state"] == "waiting"
+        add_problem(stack, agent, 90, f"The API is down {MARKUP}", out_of_reach="outside", advice="Call its owner.")
         oldest = [f"{home}/cases/{api.run(agent.name, run)['case']}" for run in ("tools", "chat/1?a")]
         oldest += [f"{home}/run?{urlencode({'id': run['id']})}" for run in RUNS]
         full = crawl(visitor, "/", "/login", home, f"{home}/review/spot-checks", *oldest)
 
         shows = {
-            "": ["Review cycle 2's proposal", "v3 was reverted"],
+            "": ["Review cycle 2's proposal", "v3 was reverted", "Worst problems"],
+            "/problems": ["The API is down", "the cause is outside the agent", "Advice: Call its owner."],
+            "/problems/{number}": ["The API is down", "Call its owner.", "Share of traffic", "Regression cases"],
             "/review": ["Won", "refunds", "Your decision"],
             "/review/edit": ["topics.txt", "skills/refunds/SKILL.md"],
             "/review/spot-checks": ["No spot check is waiting"],
@@ -320,3 +323,37 @@ def test_tell_follows_each_rule_through_its_rollout(visitor, api):
     for address in (first.address, f"{home}/tell"):
         assert "Cycle 1 went out as v2, which was rolled back" in visitor.open(address).text
     assert "too curt" in agent.cycle(1)["revert_reason"]
+
+
+def test_an_owner_ignores_merges_and_picks_problems_and_sees_whose_suspicion_each_example_is(visitor, register, stack):
+    agent = register({"cases.jsonl": jsonl(suite(1))})
+    home, cases = f"/w/default/{agent.name}", agent.api.cases(agent.name)["items"][:2]
+    agent.send_runs([{"id": name, "input": "hello", "output": "unknown"} for name in ("marked", "read")])
+    stack.sql(
+        "insert into suspicions (workspace, agent, run, seq, version, at, signs, score, reason) values "
+        "('default', $1, 'marked', 1, 1, now(), '{tool_loop}', null, null), "
+        "('default', $1, 'read', 2, 1, now(), '{}', 0, 'It names no queue.')",
+        agent.name,
+    )
+    members = {c["id"]: {"version": 1, "suspected_run": run} for c, run in zip(cases, ("marked", "read"), strict=True)}
+    add_problem(stack, agent, 1, "Greetings get no answer", members)
+    for number, severity in enumerate(("low", "high", "medium", "low"), 2):
+        add_problem(stack, agent, number, f"Flaw {number}", severity=severity)
+
+    def worst():
+        return re.findall(r"#(\d)", visitor.open(home).text)
+
+    assert worst() == ["1", "3", "4"]
+    first = visitor.open(f"{home}/problems/1")
+    assert re.search("rule suspects.*in a loop.*model suspects.*It names no queue", first.text)
+    assert "Give a reason" in visitor.submit(first, "/ignore", reason=" ").text
+    ignored = visitor.submit(first, "/ignore", reason=f"By design {MARKUP}")
+    assert "ignores it: By design" in ignored.text and MARKUP not in ignored.html
+    assert worst() == ["3", "4", "2"]
+    assert re.findall(r"#(\d)", visitor.open(f"{home}/problems?status=ignored").text) == ["1"]
+    assert "Stop ignoring it first" in visitor.submit(first, "/next").text  # from the page as it was
+    assert "Next cycle aims at it first" in visitor.submit(visitor.submit(ignored, "/unignore"), "/next").text
+
+    assert visitor.submit(visitor.open(f"{home}/problems/3"), "/merge", into="1").address.endswith("/problems/1")
+    assert visitor.open(f"{home}/problems/3").address.endswith("/problems/1")
+    assert worst() == ["1", "4", "2"]

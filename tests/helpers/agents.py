@@ -110,6 +110,13 @@ def write(folder, path):
     return path
 
 
+def add_problem(stack, agent, number, summary, cases=None, **fields):
+    body = {"id": number, "summary": summary, "severity": "fatal", "examples": [*(cases or {})], **fields}
+    query = "insert into problems (workspace, agent, id, body, cases) values ($1, $2, $3, $4, $5)"
+    query += " on conflict do nothing"
+    stack.sql(query, agent.workspace, agent.name, number, json.dumps(body), json.dumps(cases or {}))
+
+
 @dataclass
 class Agent:
     api: Api

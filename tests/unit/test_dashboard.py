@@ -1,15 +1,18 @@
 """What the dashboard decides by itself: how long it waits for Temporal, and how it words a bad value."""
 
 import asyncio
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from pydantic import ValidationError
 
 from strop.core import validation
 from strop.core.diagnose.introspection import amount
+from strop.core.explain.quality import Mark
 from strop.core.explain.record_filters import RunFilter
+from strop.core.problems.views import Share
 from strop.errors import InputError
-from strop.server.dashboard import pages, tabs
+from strop.server.dashboard import pages, plots, tabs
 
 
 async def test_pages_share_one_late_question_and_ask_again_once_it_has_ended(monkeypatch):
@@ -79,3 +82,18 @@ def test_a_tab_that_does_not_apply_is_hidden_unless_its_page_is_open():
 )
 def test_an_amount_has_no_exponent(value, measure, said):
     assert amount(value, measure) == said
+
+
+def test_a_problems_plot_keeps_a_gap_for_a_day_without_runs_and_is_not_flattened_by_unsorted_failures():
+    start = datetime(2026, 3, 1, tzinfo=UTC)
+    counts = {0: (2, 0), 1: (1, 90), 3: (0, 0)}
+    days = {start + timedelta(day): Share.of("reported", 100, *failed) for day, failed in counts.items()}
+    fix = Mark(start + timedelta(2), "published", 2)
+    plot = plots.shares_by_day(days, plots.Period(start, start + timedelta(4), [fix]))
+    assert [label for _, label in plot.up] == ["0%", "2%", "4%", "6%", "8%"]
+    assert [(bar.x + bar.width / 2, bar.y, bar.top) for bar in plot.bars] == [
+        (12.5, 75, 75),
+        (37.5, 87.5, 0),
+        (87.5, 100, 100),
+    ]
+    assert [(flag.x, flag.versions) for flag in plot.flags] == [(50, [2])]

@@ -8,14 +8,14 @@ from fastapi.responses import RedirectResponse, Response
 from fastapi.staticfiles import StaticFiles
 
 from strop.core.agent.manifest_schema import NAME
-from strop.server.dashboard import agents, cycles, knowledge, pages, rating_queue, records, review, sign_in
+from strop.server.dashboard import agents, cycles, knowledge, pages, problems, rating_queue, records, review, sign_in
 
 _TYPED = ("reason", "expected", "comment", "words")
 
 
 def install(app: FastAPI) -> None:
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
-    for routes in (sign_in, knowledge, agents, review, cycles, records, rating_queue):
+    for routes in (sign_in, knowledge, agents, review, problems, cycles, records, rating_queue):
         app.include_router(routes.router)
 
 

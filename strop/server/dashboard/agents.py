@@ -15,10 +15,11 @@ from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
 from strop.server.routes import control
 from strop.server.routes.status import over_time, spending
-from strop.store import agents, audit_log, cycles, estimates, exposures, summaries, trigger_state
+from strop.store import agents, audit_log, cycles, estimates, exposures, problem_views, summaries, trigger_state
 
 AGENTS_A_PAGE = 50
 LATEST_VERSIONS = 6
+WORST_PROBLEMS = 3
 SPARKLINE_SLOTS = 32
 
 router = pages.page_router()
@@ -66,13 +67,14 @@ async def overview(
     request: Request, about: About, period: quality.Period = "all", measure: quality.Measure | None = None
 ) -> Response:
     pool, ref, now = about.pool, about.ref, about.routing
-    status, found, manifest, versions, surveyed, spent = await asyncio.gather(
+    status, found, manifest, versions, surveyed, spent, problems = await asyncio.gather(
         pages.status(about),
         over_time(about, period, measure),
         agents.manifest_of(pool, ref, now.live),
         summaries.latest_versions(pool, ref, LATEST_VERSIONS),
         trigger_state.read_gauges(pool, ref),
         spending(about),
+        problem_views.listed(pool, ref),
     )
     live = next((row for row in versions if row["version"] == now.live), versions[0])
     return pages.render(
@@ -97,6 +99,8 @@ async def overview(
         triggers=surveyed.triggers,
         rollout=await _rollout(about, manifest, surveyed) if now.live != now.stable else None,
         spent=spent,
+        problems=problems,
+        worst=[each for each in problems if each.status not in ("fixed", "ignored")][:WORST_PROBLEMS],
         estimate=await estimates.next_cycle(pool, ref, manifest),
     )
 

@@ -1,12 +1,13 @@
-"""Where the parts of the quality plot and a trial's plot go, in percentages, so that they fit any width."""
+"""Where the parts of the plots of quality, a problem and a trial go, in percentages, so that they fit any width."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import groupby, pairwise
 
 from strop.core.explain.quality import DAY, HOUR, LEAST_IN_A_POINT, MINUTE, STEPS, Mark, Point, Quality, moment
+from strop.core.problems.views import Share
 from strop.core.trial.recap import Course
 
 MOST_TICKS = 5
@@ -40,6 +41,13 @@ class Plot:
     flags: list[Flag]
     across: list[tuple[float, str]]
     up: list[tuple[float, str]]
+
+
+@dataclass(frozen=True)
+class Period:
+    start: datetime
+    end: datetime
+    marks: Sequence[Mark]
 
 
 def plot(quality: Quality) -> Plot:
@@ -79,16 +87,19 @@ def _scale(quality: Quality) -> tuple[float, float, float]:
     """The bottom, the top, and the step between two levels. Shares that are all high get the room to differ."""
     values = [point.value for point in quality.points]
     if quality.measure == "complaints":
-        least = max([*values, 4]) / 4
-        unit = 10 ** math.floor(math.log10(least))
-        step = next(unit * times for times in (1, 2, 5, 10) if unit * times >= least)
+        step = _round_up(max([*values, 4]) / 4)
         return 0, 4 * step, step
     step = next(step for step in (0.01, 0.05, 0.1, 0.25) if 1 - 4 * step <= min(values, default=0))
     return 1 - 4 * step, 1, step
 
 
-def _place(quality: Quality, time: datetime) -> float:
-    return round(100 * ((time - quality.start) / (quality.end - quality.start)), 2)
+def _round_up(least: float) -> float:
+    unit = 10.0 ** math.floor(math.log10(least))
+    return next(unit * times for times in (1, 2, 5, 10) if unit * times >= least)
+
+
+def _place(over: Quality | Period, time: datetime) -> float:
+    return round(100 * ((time - over.start) / (over.end - over.start)), 2)
 
 
 def _through(dots: Sequence[Dot], published: Mapping[int, float]) -> str:
@@ -103,10 +114,10 @@ def _through(dots: Sequence[Dot], published: Mapping[int, float]) -> str:
     return " ".join(f"{x},{y}" for x, y in corners)
 
 
-def _flags(quality: Quality, event: str) -> list[Flag]:
+def _flags(over: Quality | Period, event: str) -> list[Flag]:
     groups: list[tuple[float, list[Mark]]] = []
-    for mark in (mark for mark in quality.marks if mark.event == event):
-        x = _place(quality, mark.at)
+    for mark in (mark for mark in over.marks if mark.event == event):
+        x = _place(over, mark.at)
         if not groups or x - groups[-1][0] >= 1:
             groups.append((x, []))
         groups[-1][1].append(mark)
@@ -118,11 +129,11 @@ def _flags(quality: Quality, event: str) -> list[Flag]:
     return flags[::-1]
 
 
-def _ticks(quality: Quality) -> list[tuple[float, str]]:
-    start, end = int(quality.start.timestamp()), int(quality.end.timestamp())
+def _ticks(over: Quality | Period) -> list[tuple[float, str]]:
+    start, end = int(over.start.timestamp()), int(over.end.timestamp())
     step = next((step for step in _TICK_STEPS if step * MOST_TICKS >= end - start), (end - start) // MOST_TICKS)
     times = [moment(at) for at in range(-(-start // step) * step, end + 1, step)]
-    return [(x, _spoken(time, step)) for time in times if 4 <= (x := _place(quality, time)) <= 96]
+    return [(x, _spoken(time, step)) for time in times if 4 <= (x := _place(over, time)) <= 96]
 
 
 def _spoken(time: datetime, step: int) -> str:
@@ -131,6 +142,59 @@ def _spoken(time: datetime, step: int) -> str:
     if step >= DAY or (step >= HOUR and not time.hour):
         return f"{time.day} {time:%b}"
     return f"{time:%H:%M}" if step >= MINUTE else f"{time:%H:%M:%S}"
+
+
+@dataclass(frozen=True)
+class Bar:
+    x: float
+    width: float
+    y: float  # of the least share that the problem can have
+    top: float  # of the most
+    label: str
+    share: Share
+
+
+@dataclass(frozen=True)
+class SharePlot:
+    bars: list[Bar]
+    flags: list[Flag]
+    across: list[tuple[float, str]]
+    up: list[tuple[float, str]]
+
+
+def shares_by_day(days: Mapping[datetime, Share], over: Period) -> SharePlot:
+    """`days` are by their midnights."""
+    places = [(_place(over, day + timedelta(hours=12)), _spoken(day, DAY), share) for day, share in days.items()]
+    flags = [flag for event in ("published", "reverted") for flag in _flags(over, event)]
+    return _share_plot(places, 100 / (over.end - over.start).days, flags)
+
+
+def shares_by_version(versions: Mapping[int, Share]) -> SharePlot | None:
+    if not versions:
+        return None
+    room = 100 / len(versions)
+    places = [(room * (place + 0.5), f"v{version}", share) for place, (version, share) in enumerate(versions.items())]
+    return _share_plot(places, room, [])
+
+
+def _share_plot(places: Sequence[tuple[float, str, Share]], room: float, flags: list[Flag]) -> SharePlot:
+    """Each place is a bar's middle. Many unsorted failures are cut off at the top, or they would flatten the rest."""
+    least, most = (max(getattr(share, end) for *_, share in places) for end in ("at_least", "at_most"))
+    step = min(_round_up(max(0.004, min(most, 3 * least or most)) / 4), 0.25)
+    width = round(min(room * 0.7, 14), 2)
+
+    def height(value: float) -> float:
+        return round(max(100 - 25 * value / step, 0), 2)
+
+    bars = [
+        Bar(round(x - width / 2, 2), width, height(share.at_least), height(share.at_most), label, share)
+        for x, label, share in places
+    ]
+    across: list[tuple[float, str]] = []
+    for x, label, _ in reversed(places):
+        if not across or across[-1][0] - x >= 100 / MOST_TICKS + 2:
+            across.append((round(x, 2), label))
+    return SharePlot(bars, flags, across, [(height(step * level), f"{100 * step * level:.3g}%") for level in range(5)])
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ VERSIONS_KEPT = 1_024
 # Each page by its path. A group's tab opens its first page.
 GROUPS = {
     "Overview": {"": "Overview"},
-    "Problems": {"introspection": "Introspection"},
+    "Problems": {"problems": "Problems", "introspection": "Introspection"},
     "Review": {"review": "Review"},
-    "Records": {"runs": "Runs", "feedback": "Feedback", "cases": "Cases"},
+    "Records": {"runs": "Runs", "rate": "Rate", "feedback": "Feedback", "cases": "Cases"},
     "History": {"cycles": "Cycles", "versions": "Versions", "lessons": "Lessons", "log": "Audit log"},
     "Guidance": {"tell": "Tell", "skills": "Skills"},
 }
