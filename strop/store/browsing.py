@@ -224,7 +224,8 @@ async def runs(db: Db, ref: Ref, wanted: RunFilter) -> Page:
     scan.labelled("key", wanted.key)
     scan.labelled("subject", wanted.subject)
     page = await scan.page(db, ref)
-    names = [item["id"] for item in page.items]
+    if not (names := [item["id"] for item in page.items]):
+        return page
     ratings, suspected = await _ratings(db, ref, names), await suspicions.of_runs(db, ref, names)
     for item in page.items:
         found = suspected.get(item["id"])

@@ -5,6 +5,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from strop.client.api import Api
+from strop.core.messages import Ref
+from strop.store import database, traffic
 from tests.helpers.agents import jsonl, suite, topics
 from tests.helpers.dashboard_client import Visitor
 
@@ -92,7 +94,7 @@ def test_two_people_get_different_runs_and_a_reader_gets_no_buttons(stack, api, 
     assert [form.action for form in pages[0].forms] == ["/logout"]
 
 
-def test_a_selected_rating_is_no_complaint_about_a_rollout(stack, api, register):
+async def test_a_selected_rating_is_no_complaint_about_a_rollout_and_no_share_of_traffic(stack, api, register):
     agent = register(cases=None, rollout={"stages": [50]})
     agent.edit(topics("loans"))
     revision = api._get(f"/v1/agents/{agent.name}/routing")["revision"]
@@ -101,6 +103,9 @@ def test_a_selected_rating_is_no_complaint_about_a_rollout(stack, api, register)
     agent.send([{"id": why, "run": f"billing{n}", "score": 0, "picked_as": why} for n, why in enumerate(picks)])
     agent.rest()
     assert [bet for (bet,) in stack.sql("select feedback from bets where agent = $1", agent.name)] == ["in_turn"]
+    async with await database.connect(stack.database_url) as pool:
+        served = await traffic.served(pool, Ref(workspace="default", agent=agent.name))
+    assert {run.id: run.outcome for run in served} == {"billing0": "other", "billing1": "other", "billing2": "failed"}
 
 
 def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visitor):
