@@ -14,7 +14,7 @@ from strop.core.feedback.case_edits import Rating
 from strop.core.feedback.cases import case_id
 from strop.core.feedback.items import Picked, RunId
 from strop.core.trial.scoring import needs_expected
-from strop.core.values import clip
+from strop.core.values import Json, clip
 from strop.errors import NotFoundError
 from strop.server.context import About, Subject
 from strop.server.dashboard import pages
@@ -86,14 +86,14 @@ async def queue(
         _hold(about, name)
         return RedirectResponse(_address(about, passed, name), 303)
     last = await browsing.run_at(about.pool, about.ref, passed[-1]) if passed else None
-    shared = {
+    shared: dict[str, Json] = {
         "offer": await spot_checks.next_spot_check(about),
         "back": last and _address(about, passed[:-1], last),
         "undo": last and await record_pages.own_rating(about, last) and _address(about, passed[:-1], last, "rate/undo"),
     }
     if name is None:
         runs = bool(passed) or bool(await browsing.run_beside(about.pool, about.ref, 2**63 - 1, newer=False))
-        values = {"passed": len(passed), "has_runs": runs, "window": suspicions.WINDOW}
+        values: dict[str, Json] = {"passed": len(passed), "has_runs": runs, "window": suspicions.WINDOW}
         return pages.render(request, "rate_empty.html", about, **shared, **values)
     try:
         found = await records.rated(about, name)
