@@ -20,11 +20,13 @@ from strop.core.feedback.cases import Case
 from strop.core.feedback.conversations import before_answer
 from strop.core.feedback.ratings import Rating
 from strop.core.guard.base import PROSE, Provenance, new_lines
+from strop.core.problems.problem import Problem, Releases
 from strop.core.propose import examples
 from strop.core.rollout import Crash
 from strop.core.trial.recap import Difference
 from strop.core.trial.weighting import Served, Weighting
 from strop.core.values import Json
+from strop.delivery import problem_news
 from strop.engine.lessons import OWN_LESSONS, SHARED_LESSONS
 from strop.engine.ports import Ports, Session, Version
 from strop.errors import InputError
@@ -43,6 +45,7 @@ from strop.store import (
     line_history,
     model_calls,
     pending_feedback,
+    problems,
     ratings,
     snapshots,
     tallies,
@@ -99,7 +102,38 @@ def stored_ports(db: Db, ref: m.Ref) -> Ports:
         raise AssertionError("only a trial worker may run an agent")
 
     checkpoints = partial(StoredCheckpoints, db, ref)
-    return Ports(StoredCases(db, ref), StoredHistory(db, ref), checkpoints, refuse, StoredSpotChecks(db, ref))
+    return Ports(
+        StoredCases(db, ref),
+        StoredHistory(db, ref),
+        checkpoints,
+        refuse,
+        StoredSpotChecks(db, ref),
+        StoredProblems(db, ref),
+    )
+
+
+@dataclass(frozen=True)
+class StoredProblems:
+    db: Db
+    ref: m.Ref
+
+    async def all(self) -> list[Problem]:
+        return await problems.load(self.db, self.ref)
+
+    async def releases(self) -> Releases:
+        return await problems.releases(self.db, self.ref)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[list[Problem]]:
+        async def tell(db: Db) -> None:
+            if await problem_news.follow(db, self.ref):
+                await intake.request_wake(db, self.ref)
+
+        async with problems.changing(cast(Pool, self.db), self.ref, tell) as (_, known):
+            yield known
+
+    async def recount(self) -> None:
+        await problems.recount(cast(Pool, self.db), self.ref)
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from strop.core.agent.manifest import Manifest
 from strop.core.agent.manifest_schema import Outcomes, Trigger
 from strop.core.feedback import delayed_outcomes
 from strop.core.values import clip, counted
-from strop.delivery import command_target
+from strop.delivery import command_target, problem_news
 from strop.engine import lessons
 from strop.importing import suite_of
 from strop.store import (
@@ -197,6 +197,8 @@ async def survey(pool: Pool, ref: m.Ref) -> m.Surveyed:
     if not heard:  # no stage ends while complaints about it may be unread
         traffic = replace(traffic, filled=False)
     introspects_at = await steps.run("scheduling introspection", introspection.keep_schedule(pool, ref, manifest), None)
+    if caught_up:
+        await steps.run("following the problems", problem_news.catch_up(pool, ref), None)
     undone = await deliveries.next_up(pool, ref)
     policy = await agents.policy(pool, ref, manifest)
     shown = trigger_state.Gauges(

@@ -26,7 +26,7 @@ from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.diagnose.scanning import is_studied
 from strop.core.isolation import Isolation
 from strop.core.values import clip, counted
-from strop.delivery import dispatch, runner
+from strop.delivery import dispatch, problem_news, runner
 from strop.engine import diagnose, estimate, gate, search
 from strop.engine.ports import Ports
 from strop.llm.retries import Retries
@@ -92,6 +92,24 @@ async def start_introspection(_: Pool, __: Path, delivery: Delivery) -> None:
         )
 
 
+async def start_problem_check(pool: Pool, _: Path, delivery: Delivery) -> None:
+    """A trial that is no child of the agent's workflow, so that neither a publish nor a revert can wait for it."""
+    ref, version = delivery.ref, delivery.payload["version"]
+    name, manifest = f"{ref.workflow_id}/trial/problems.{delivery.key}", await agents.manifest_of(pool, ref, version)
+    order = m.TrialOrder(
+        ref=ref, child=name, base=version, time_budget=manifest.budget.time, version=version, problems=True
+    )
+    with suppress(WorkflowAlreadyStartedError):
+        await activity.client().start_workflow(
+            "TrialWorkflow",
+            order,
+            id=name,
+            task_queue=m.TASK_QUEUE,
+            id_reuse_policy=WorkflowIDReusePolicy.ALLOW_DUPLICATE,
+            static_summary=f"Try v{version} of {ref.agent} on the problems' cases",
+        )
+
+
 class Deliveries:
     """Telling a target may run an owner's command, so it is done where trials run."""
 
@@ -102,6 +120,7 @@ class Deliveries:
     async def deliver(self, order: m.DeliveryOrder) -> m.Finding:
         await dispatch.drop_stale(self._context.pool, order.ref, order.wanted)
         handlers = runner.HANDLERS | {INTROSPECTION: start_introspection, SCAN: start_introspection}
+        handlers[problem_news.CHECK] = start_problem_check
         problems = await runner.deliver_pending(self._context.pool, self._context.scratch, order.ref, handlers)
         return m.Finding(stop=" ".join(problems) or None)
 

@@ -55,6 +55,7 @@ _PANELS = {
     ],
     "Look": [
         "status.status",
+        "problems.problems",
         "status.versions",
         "status.diff",
         "status.report",

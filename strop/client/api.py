@@ -149,6 +149,26 @@ class Api:
         """`terms` are a `reason`, and what the request holds for: a `cycle`, a `hash` or a `version`."""
         return self._post(_path(agent, f"/{action}"), {name: value for name, value in terms.items() if value})
 
+    def problems(self, agent: str) -> Json:
+        """The worst first."""
+        return self._get(_path(agent, "/problems"))
+
+    def problem(self, agent: str, number: int) -> Json:
+        return self._get(_path(agent, f"/problems/{number:d}"))
+
+    def ignore_problem(self, agent: str, number: int, reason: str) -> Json:
+        return self._send("PUT", _path(agent, f"/problems/{number:d}/ignored"), json={"reason": reason})
+
+    def unignore_problem(self, agent: str, number: int) -> Json:
+        return self._send("DELETE", _path(agent, f"/problems/{number:d}/ignored"))
+
+    def merge_problem(self, agent: str, number: int, into: int) -> Json:
+        return self._post(_path(agent, f"/problems/{number:d}/merge"), {"into": into})
+
+    def fix_problem_next(self, agent: str, number: int) -> Json:
+        """The next cycle aims at it first. This starts none."""
+        return self._post(_path(agent, f"/problems/{number:d}/next"), {})
+
     def spot_check(self, agent: str) -> Json:
         return self._get(_path(agent, "/spot-checks"))
 

@@ -198,7 +198,7 @@ def edits(patch: list[Change], reasons: dict[str, str], otherwise: str) -> list[
 
 
 class Notice(BaseModel):
-    type: Literal["version.announced", "approval.requested", "version.reverted"]
+    type: Literal["version.announced", "approval.requested", "version.reverted", "problem.returned"]
     ref: m.Ref
     headline: str  # Strop's own words only
     details: str
@@ -206,6 +206,7 @@ class Notice(BaseModel):
     version: int | None = None
     cycle: int | None = None
     snapshot: str | None = None
+    problem: int | None = None
 
     @property
     def text(self) -> str:
@@ -253,6 +254,19 @@ def of_revert(revert: m.Revert) -> Notice:
     )
 
 
+def of_return(ref: m.Ref, problem: int, summary: str, version: int) -> Notice:
+    more = f"strop problems {ref.agent} {problem}"
+    return Notice(
+        type="problem.returned",
+        ref=ref,
+        headline=f"{_name(ref)}: problem {problem} has come back in v{version}",
+        details=f"{summary}\n\nSee `{more}`.",
+        more=more,
+        version=version,
+        problem=problem,
+    )
+
+
 def _name(ref: m.Ref) -> str:
     return ref.agent if ref.workspace == "default" else f"{ref.workspace}/{ref.agent}"
 
@@ -281,6 +295,7 @@ def for_webhook(notice: Notice, at: datetime) -> bytes:
 
     def body(text: str) -> bytes:
         data = notice.ref.model_dump() | notice.model_dump(include={"version", "cycle", "snapshot"}) | {"text": text}
+        data |= {"problem": notice.problem} if notice.problem else {}
         return _encoded({"type": notice.type, "timestamp": at.isoformat(), "data": data})
 
     return body(_clipped(notice, lambda text: len(body(text)) <= WEBHOOK_BYTES))

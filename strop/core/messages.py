@@ -324,6 +324,7 @@ class TrialOrder(Order):
     crashes: bool = False  # only the inputs on which the version crashed in production
     rechecks: bool = False  # the same, for a version that was reverted. It is `better` if it is to go out again
     reweighs: bool = False  # run nothing, and only take in the proposal's new spot checks
+    problems: bool = False  # only try the version on the problems' cases. Nothing waits for the result
 
 
 class Cancel(BaseModel):

@@ -11,7 +11,7 @@ from strop.delivery import git_target
 from strop.store import agents, audit_log, deliveries, snapshots
 from strop.store.database import Db
 
-REPORT, REQUEST, REVERT = NOTICES = ("report", "request", "revert")
+REPORT, REQUEST, REVERT, RETURN = NOTICES = ("report", "request", "revert", "return")
 FOLDER, COMMAND = TARGETS = ("folder", "command")
 OLD_NEWS = timedelta(days=7)
 
@@ -56,6 +56,13 @@ async def reverted(db: Db, revert: m.Revert) -> None:
     await _tell(db, channels, REVERT, str(revert.version), announcements.of_revert(revert))
     await _deliver(db, ref, "revert", revert.to, revert.revision, targets_of=both)
     await git_target.add_revert(db, revert)
+
+
+async def returned(db: Db, notice: announcements.Notice, once: str, versions: Collection[int]) -> bool:
+    """A problem has come back. Return whether any of these versions names a channel to tell."""
+    manifests = [await agents.manifest_of(db, notice.ref, version) for version in versions]
+    channels = {channel for manifest in manifests for channel in manifest.announce.channels}
+    return not await _tell(db, channels, RETURN, once, notice)
 
 
 async def restored(db: Db, ref: m.Ref, live: int, revision: int) -> None:

@@ -39,6 +39,7 @@ Spinner = Callable[[str], AbstractContextManager[Say]]
 Served = list[tuple[Ticket, Run]]
 
 AGENT = "router"
+FOLLOWED = 1  # the problem whose story is told: the largest of the first diagnosis
 GROWTH = 2.5  # accuracy rises with the logarithm of the examples, so equal waves would soon show no gain
 LEAST_WAVE = 200  # fewer hold too few right answers for the gate to reach a verdict
 LEAST_PER_QUEUE = 6
@@ -153,6 +154,7 @@ class Scenario:
             touched = self._meet_harmful_edit(after_edit)
 
         self._say("")
+        self._tell_problems()
         versions = self._api.versions(AGENT)
         return Outcome(
             accuracy_before=before,
@@ -164,6 +166,11 @@ class Scenario:
             test_tickets=len(tickets.unseen),
             tickets_touched=touched,
         )
+
+    def _tell_problems(self) -> None:
+        if statuses := Counter(problem["status"] for problem in self._api.problems(AGENT)):
+            counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
+            self._say(f"`strop problems {AGENT}` lists {counted(statuses.total(), 'problem')}: {counts}.")
 
     def _measure(self) -> float:
         """These tickets and their answers never reach Strop."""
@@ -290,8 +297,10 @@ class Scenario:
             self._last_entry, deadline = entries[-1]["seq"], time.monotonic() + PATIENCE_SECONDS
 
     def _show(self, entry: dict[str, Json]) -> None:
-        """One report in full shows what a report is. The others would bury the story."""
+        """One report in full, and the course of one problem. More of either would bury the story."""
         lines = entry["text"].splitlines()
+        if entry["event"].startswith("problem_") and not lines[0].startswith(f"problem {FOLLOWED} "):
+            return
         if entry["event"] == "announced":
             in_full = bool(entry["cycle"]) and not self._report_shown
             self._report_shown |= in_full

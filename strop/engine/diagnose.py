@@ -20,11 +20,12 @@ from strop.core.diagnose.diagnosis import (
 from strop.core.diagnose.model_replies import Analysis, Decision, prose
 from strop.core.feedback.cases import Case
 from strop.core.feedback.items import PASS_MARK
+from strop.core.problems import filing
 from strop.core.search.working_set import working_set
 from strop.core.trial import replay_gaps
 from strop.core.trial.scoring import Scored
 from strop.core.values import counted
-from strop.engine import evidence, judge_record, lessons, prompting
+from strop.engine import evidence, judge_record, lessons, problems, prompting
 from strop.engine.evaluator import Evaluator, remembering_hangs
 from strop.engine.ports import CaseRunner, Ports, Session
 from strop.engine.proposers import fitting
@@ -73,7 +74,10 @@ async def diagnose(ports: Ports, order: m.CycleOrder) -> m.Finding:
         await kept.put(diagnosis)
         if not order.snapshot:
             await evidence.note_diagnosed(ports, diagnosis)
+    await problems.file(ports, order, diagnosis)
     if not diagnosis.failures and not order.snapshot:
+        if diagnosis.ignored:
+            return m.Finding(stop="the live version fails only on problems that are ignored")
         return m.Finding(stop="; ".join(diagnosis.notes) or NO_FAILURE)
     return m.Finding(
         summary=f"{counted(diagnosis.failure_count, 'failure')}, {counted(len(diagnosis.causes), 'cause')}"
@@ -85,7 +89,13 @@ async def _by_rule(ports: Ports, order: m.CycleOrder, runner: CaseRunner) -> Dia
     until = (await ports.cases.marks()).cases
     study = await study_cases(ports, order, manifest)
     runner.learn_labels(study)
-    study = working_set(study, lambda case: case.failed_on is not None, manifest.budget.runs)
+    known = await problems.known(ports, order)
+    ignored = filing.ignored_cases(known).intersection(case.id for case in study)
+    study = working_set(
+        [case for case in study if case.id not in ignored],
+        lambda case: case.failed_on is not None,
+        manifest.budget.runs,
+    )
     diagnosed = (await evidence.reach(ports)).diagnosed
     tried, _ = await evidence.tried(ports, manifest, order.base, study)
 
@@ -120,8 +130,11 @@ async def _by_rule(ports: Ports, order: m.CycleOrder, runner: CaseRunner) -> Dia
                 await evaluator.run([live], worth_running(manifest, known_to_fail, order.base))
         scores = tried | await evaluator.known(live)
     diagnosis = examine(manifest, study, scores, order.base)
-    diagnosis.until = until
-    if not diagnosis.failures and not order.snapshot and (failing := await _held_out_failures(ports, order, runner)):
+    if ignored_too := await problems.set_aside(ports, order, known, diagnosis):
+        diagnosis = examine(manifest, [case for case in study if case.id not in ignored_too], scores, order.base)
+    diagnosis.until, diagnosis.ignored = until, sorted(ignored | ignored_too)
+    is_clear = not (diagnosis.failures or diagnosis.ignored or order.snapshot)
+    if is_clear and (failing := await _held_out_failures(ports, order, runner)):
         advice = (
             f"{NO_FAILURE}, but it fails {counted(failing, 'held-out case')}, which no proposer may see. Send a "
             "failure of the same kind in other words, or fix it yourself and test that with `strop propose`"
@@ -183,6 +196,8 @@ async def _by_analyst(
     manifest, files = session.runner.manifest, session.runner.base
     learned = await lessons.for_step(ports.history, ports.of_cycle(order.cycle), manifest)
     task, notes = await asyncio.to_thread(prompt_context.for_analysis, manifest, files, diagnosis, learned)
+    if known := filing.for_analyst(await problems.known(ports, order)):
+        task["known_problems"] = known
 
     async def check(analysis: Analysis) -> None:
         if fault := analysis.fault([failure["id"] for failure in task["failures"]]):
@@ -209,6 +224,7 @@ async def decide(ports: Ports, order: m.CycleOrder) -> m.Finding:
         decision = await _decision(ports, order, files)
         decision.reason, decision.advice = prose(decision.reason), prose(decision.advice)
         await kept.put(decision)
+    decision = await problems.steer(ports, order, decision)
     advice = decision.advice and f" Advice for the owner: {decision.advice}"
     if advice:
         await ports.history.log(order.child, "advice", advice.strip(), cycle=order.cycle)

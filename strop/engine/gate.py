@@ -1,17 +1,21 @@
 """The last step of a cycle, and the trials outside one: which two snapshots meet, and on what terms."""
 
+import sys
+from dataclasses import replace
+
 from strop.core import cost
 from strop.core import messages as m
 from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.propose.candidates import Choice
 from strop.core.propose.merge import holds
-from strop.engine import carry, crashes, spot_checks
+from strop.engine import carry, crashes, regression, spot_checks
 from strop.engine.candidates import waiting_edit
 from strop.engine.evidence import scope_of, shaped_until
 from strop.engine.judge_record import play_on_record
 from strop.engine.ports import Ports
 from strop.engine.search import Opening
-from strop.engine.trial import Match
+from strop.engine.trial import Match, play
+from strop.errors import OverBudgetError
 
 
 async def gate(ports: Ports, order: m.CycleOrder) -> m.Proposal:
@@ -61,6 +65,8 @@ async def _relate_to_edit(ports: Ports, proposal: m.Proposal, edit: m.Proposal) 
 
 async def trial(ports: Ports, order: m.TrialOrder) -> m.Judgement:
     """A waiting proposal on the cases that have come since, or a watched version against the stable one."""
+    if order.problems:
+        return await regression.check_version(ports, order)
     if order.rechecks:
         return await crashes.recheck(ports, order)
     if order.crashes:
@@ -100,8 +106,26 @@ async def _try_proposal(
         told=bool(told),
         live=order.base,
     )
-    judgement = await spot_checks.after_trial(ports, record, match.base, snapshot, await play_on_record(ports, match))
+    judgement = await _play(ports, match)
     await _note_verdict(ports, order, cycle, snapshot, judgement)
+    return judgement
+
+
+async def _play(ports: Ports, match: Match) -> m.Judgement:
+    """First the fixed problems' cases, then the trial, and last the open problems' with the runs that are left."""
+    scope, unmet = ports.checkpoints(scope_of(match.base, match.challenger)), []
+    earlier = await scope.runs_spent()
+    try:
+        if back := await regression.brought_back(ports, match):  # no evidence can outweigh that, so none is paid for
+            return await regression.refuse(match, await play(ports, replace(match, runs_spent=sys.maxsize)), *back)
+    except OverBudgetError as error:
+        unmet = [f"it has not met the regression cases of fixed problems: {error}"]
+    spent = match.runs_spent + await scope.runs_spent() - earlier
+    found = await play_on_record(ports, replace(match, runs_spent=spent))
+    found.concerns += unmet
+    judgement = await spot_checks.after_trial(ports, match.record, match.base, match.challenger, found)
+    if judgement.verdict != "worse":
+        await regression.note_mended(ports, match, match.runs_spent - earlier)
     return judgement
 
 

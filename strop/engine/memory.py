@@ -33,6 +33,8 @@ from strop.core.feedback.ratings import Rating, is_persons_rating
 from strop.core.feedback.split import MANY_SUBJECTS, Split, answer_of
 from strop.core.guard.base import Provenance
 from strop.core.lifecycle import waiting
+from strop.core.problems import checking
+from strop.core.problems.problem import Problem, Releases
 from strop.core.rollout import Crash
 from strop.core.trial import sampling, weighting
 from strop.core.trial.recap import Difference
@@ -527,6 +529,34 @@ class MemorySpotChecks:
         self._cases._marks.spot_checks += 1
 
 
+class MemoryProblems:
+    def __init__(self, history: MemoryHistory, live: Callable[[], int]) -> None:
+        self.known: list[Problem] = []
+        self._history, self._live = history, live
+
+    async def all(self) -> list[Problem]:
+        return self.known
+
+    async def releases(self) -> Releases:
+        """A version that the live one does not come from has been reverted."""
+        others = {number: version.snapshot for number, version in self._history.published.items()}
+        lineage, number = {}, self._live()
+        while number:
+            lineage[number], number = others.pop(number), self._history.published[number].previous or 0
+        proposal = await self._history.waiting(self._live())
+        waits = {proposal.snapshot: proposal.cycle} if proposal else {}
+        return Releases(dict(reversed(lineage.items())), waiting=waits, reverted=others)
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[list[Problem]]:
+        yield self.known
+        for news in checking.news(self.known, await self.releases()):
+            await self._history.log(news.once, news.event, news.text, version=news.version)
+
+    async def recount(self) -> None:
+        """Only the service counts failures by day."""
+
+
 class MemoryAgent:
     """An agent's records, and its ports. `on_trigger` acts on verdicts, and `cycle` leaves that to the caller."""
 
@@ -540,7 +570,10 @@ class MemoryAgent:
         self.clock: Callable[[], datetime] = partial(datetime.now, UTC)  # tells when feedback comes
         self.cases, self.history = MemoryCases(), MemoryHistory()
         self.spot_checks = MemorySpotChecks(self.cases)
-        self.ports = Ports(self.cases, self.history, self.history.checkpoints, open_session, self.spot_checks)
+        self.problems = MemoryProblems(self.history, lambda: self.live)
+        self.ports = Ports(
+            self.cases, self.history, self.history.checkpoints, open_session, self.spot_checks, self.problems
+        )
         self.ref = m.Ref(workspace="default", agent=manifest_of(files).name)
         self.live = self.cycles = 0
         self._fired: dict[int, scanning.Fired] = {}  # by version

@@ -18,6 +18,7 @@ from strop.core.feedback.items import Run
 from strop.core.feedback.ratings import Rating
 from strop.core.guard.base import Provenance
 from strop.core.images import Image
+from strop.core.problems.problem import Problem, Releases
 from strop.core.rollout import Crash
 from strop.core.trial.hangs import Hangs
 from strop.core.trial.recap import Difference
@@ -270,6 +271,21 @@ class Unrated(Protocol):
     async def note(self, name: str, score: float | None, reason: str, *, drawn: bool) -> None: ...
 
 
+class Problems(Protocol):
+    """The causes that earlier cycles have found."""
+
+    async def all(self) -> list[Problem]:
+        """Merged ones too, oldest first."""
+
+    async def releases(self) -> Releases: ...
+
+    def changing(self) -> AbstractAsyncContextManager[list[Problem]]:
+        """Change the list in place, with no other writer. It is then saved, and what has become of each is told."""
+
+    async def recount(self) -> None:
+        """Bring the counts of their failures up to date."""
+
+
 @dataclass(frozen=True)
 class Ports:
     """All for one agent. `open` takes the base version, and the account that tokens are counted against."""
@@ -279,6 +295,7 @@ class Ports:
     checkpoints: Callable[[str], Checkpoints]
     open: Callable[[Files, str], AbstractAsyncContextManager[Session]]
     spot_checks: SpotChecks
+    problems: Problems | None = None  # None where there is only ever one cycle
 
     def of_cycle(self, cycle: int) -> Checkpoints:
         return self.checkpoints(m.cycle_scope(cycle))

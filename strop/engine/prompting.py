@@ -71,7 +71,8 @@ async def ask(
         # The source comes first: it is the same in every call of a cycle, so it can be cached.
         blocks = [listing(task.get("source", [])), quoted({k: v for k, v in task.items() if k != "source"})]
         acts = any(name.endswith("_actions") for failure in task["failures"] for name in failure)
-        system = instructions(step, "data", *["actions"] * acts, *(f"kinds/{guide}" for guide in guides))
+        parts = ["actions"] * acts + ["problems"] * ("known_problems" in task)
+        system = instructions(step, "data", *parts, *(f"kinds/{guide}" for guide in guides))
         return await session.model.ask(model, system, [*filter(None, blocks)], schema, check=check, salt=salt)
     except RepairError as error:
         raise UnusableReplyError(f"the {step}'s reply was refused, after one repair: {error}") from None

@@ -32,7 +32,7 @@ from strop.core.trial.gate import Strata
 from strop.core.trial.scoring import Scored
 from strop.core.trial.weighting import for_search
 from strop.core.values import Json, clip, counted
-from strop.engine import evidence, lessons
+from strop.engine import evidence, lessons, problems
 from strop.engine.candidates import CandidateBuilder, PatchGuard, waiting_edit
 from strop.engine.carry import Carry, recall
 from strop.engine.diagnose import study_cases
@@ -98,6 +98,7 @@ async def search(ports: Ports, order: m.CycleOrder, *, to_the_end: bool = False)
     await kept.put(choice)
     if not progress.done:
         return m.Finding(more=True, summary=f"Go on after {counted(len(choice.candidates), 'patch', 'patches')}")
+    await problems.had_its_turn(ports, await kept.get(Diagnosis) or Diagnosis())
     if choice.chosen:
         return m.Finding(summary=clip(choice.chosen.story, 300))
     return m.Finding(stop=choice.why_none or ("no failure was left to aim at" if progress.results else NONE_FITS))
@@ -113,6 +114,7 @@ async def _builder(
     banned = {} if order.by else await ports.history.banned()
     provenance = await ports.history.provenance(manifest, with_rejected=not (order.by or order.rebases))
     sent = bool(order.by and order.snapshot and not order.suggested)
+    ignored = set(diagnosis.ignored)
     return CandidateBuilder(
         ports=ports,
         order=order,
@@ -120,7 +122,7 @@ async def _builder(
         evaluator=evaluator,
         guard=PatchGuard(session.runner, banned, study, told=bool(order.told), by_person=sent, provenance=provenance),
         diagnosis=diagnosis,
-        study=study,
+        study=[case for case in study if case.id not in ignored] if ignored else study,
         traffic=for_search(await ports.cases.served(), crashes_again=any(each.error for each in diagnosis.failures)),
         lessons=await lessons.for_step(ports.history, kept, manifest),
         choice=choice,
@@ -141,6 +143,7 @@ async def _advance(builder: CandidateBuilder, kept: Checkpoints, progress: Progr
     searches = proposers.pop("mechanic", None) is not None
     decision = await kept.get(Decision)
     causes = decision.chosen(builder.diagnosis) if decision else builder.diagnosis.causes
+    causes = sorted(causes, key=lambda cause: not cause.problem or cause.problem != builder.diagnosis.first)
     if not (opening := await kept.get(Opening)):
         carry = await _take_up(builder, searches=searches)
         best = carry.memory.carried or builder.live
@@ -273,6 +276,7 @@ class _Driver:
             self._builder.order.child,
             opening.unseen,
             rewrites=set(self._manifest.may_change.values()) - {"examples", "parameters"} == {"prompt"},
+            urgent=bool(self._builder.diagnosis.first),
         )
         moves = new_search(terms.strategy, start)
 

@@ -1,6 +1,6 @@
 """What an agent has been through: the audit log and the lessons. Writing a key twice changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from strop.core.explain.record_filters import LOG_KINDS, LogFilter
@@ -42,6 +42,13 @@ async def write(
         cycle,
     )
     return bool(new)
+
+
+async def written(db: Db, ref: Ref, entries: Collection[tuple[str, str]]) -> set[tuple[str, str]]:
+    """Those that the log has, each as its event and its `once`."""
+    names = {f"{event}:{once}": (event, once) for event, once in entries}
+    rows = await db.fetch(f"select key from log where {OWN} and key = any($3)", *key(ref), list(names))
+    return {names[row[0]] for row in rows}
 
 
 def _of(agent: str | None) -> str:

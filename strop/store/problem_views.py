@@ -163,6 +163,7 @@ def _attempts(problem: Problem, versions: dict[str, list[Json]], states: dict[in
             mends=check.mends,
         )
         for check in problem.checks
+        if check.mends or check.aimed or check.cases
         for version in versions.get(check.snapshot) or [{}]
     ]
 

@@ -1,6 +1,6 @@
 """An agent's problems, and the counts of their failures."""
 
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import asynccontextmanager
 from datetime import datetime
 
@@ -22,12 +22,12 @@ async def load(db: Db, ref: Ref, *, with_cases: bool = True) -> list[Problem]:
 
 async def releases(db: Db, ref: Ref) -> Releases:
     now = await agents.standing(db, ref)
-    lineage = await db.fetch(
-        f"""select version, snapshot from versions v where {OWN} and version <= $3
-            and not exists (select from reverts where {OWN} and version = v.version) order by version""",
+    rows = await db.fetch(
+        f"""select version, snapshot, exists (select from reverts where {OWN} and version = v.version)
+            from versions v where {OWN} order by version""",
         *key(ref),
-        now.live,
     )
+    lineage, reverted = ({row[0]: row[1] for row in rows if row[2] == side} for side in (False, True))
     waiting = await db.fetch(
         f"""select proposal ->> 'snapshot', cycle from cycles
             where {OWN} and state in ('waiting', 'handed_over') and (proposal ->> 'base')::int = $3 order by cycle""",
@@ -35,7 +35,7 @@ async def releases(db: Db, ref: Ref) -> Releases:
         now.live,
     )
     in_stages = now.live != now.stable and now.stage < len((await agents.manifest_of(db, ref, now.live)).stages)
-    return Releases({row[0]: row[1] for row in lineage}, in_stages, {row[0]: row[1] for row in waiting})
+    return Releases(lineage, in_stages, {row[0]: row[1] for row in waiting}, reverted)
 
 
 async def lock(db: Db, ref: Ref) -> None:
@@ -43,9 +43,16 @@ async def lock(db: Db, ref: Ref) -> None:
     await db.execute("select pg_advisory_xact_lock(hashtextextended($1, 0))", f"{ref.workflow_id}/problems")
 
 
+async def try_lock(db: Db, ref: Ref) -> bool:
+    query = "select pg_try_advisory_xact_lock(hashtextextended($1, 0))"
+    return bool(await db.fetchval(query, f"{ref.workflow_id}/problems"))
+
+
 @asynccontextmanager
-async def changing(pool: Pool, ref: Ref) -> AsyncIterator[tuple[Db, list[Problem]]]:
-    """Change the list in place. It is saved in the transaction that comes with it."""
+async def changing(
+    pool: Pool, ref: Ref, then: Callable[[Db], Awaitable[None]] | None = None
+) -> AsyncIterator[tuple[Db, list[Problem]]]:
+    """Change the list in place. It is saved in the transaction that comes with it, which `then` is the end of."""
     async with transaction(pool) as db:
         await lock(db, ref)
         problems = await load(db, ref)
@@ -66,6 +73,8 @@ async def changing(pool: Pool, ref: Ref) -> AsyncIterator[tuple[Db, list[Problem
                     cases,
                     is_seen,
                 )
+        if then and problems:
+            await then(db)
 
 
 async def unfollowed(db: Db, ref: Ref) -> bool:

@@ -58,6 +58,7 @@ class Cause(BaseModel):
     where: str | None = None
     assumption: str | None = None
     evidence: str | None = None
+    problem: int | None = None  # the one that it belongs to
 
 
 class Fitness(BaseModel):
@@ -87,6 +88,16 @@ class Diagnosis(BaseModel):
     mislabelled: list[str] = []  # failures whose expected answer the analyst holds to be wrong
     notes: list[str] = []
     until: int = 0  # the `seq` of the newest case when it began
+    laggards: list[str] = []  # failures only in that they do worst on the objective
+    ignored: list[str] = []  # the cases of ignored problems, which are not among `failures`
+    first: int | None = None  # the problem that the owner wants fixed next
+    filed: bool = False  # its causes have been put with the problems
+
+    @property
+    def faults(self) -> list[Failure]:
+        """The failures in which the agent is wrong."""
+        blameless = {*self.mislabelled, *self.laggards}
+        return [failure for failure in self.failures if failure.id not in blameless]
 
 
 def most_reruns(manifest: Manifest) -> int:
@@ -139,6 +150,7 @@ def examine(manifest: Manifest, study: Sequence[Case], scores: Mapping[str, Scor
         failure_count=len(failing) + len(laggards),
         passing=[case.id for case in passing if case.score_key in scores],
         usual=usual,
+        laggards=[laggard.id for laggard in laggards],
         successes=[
             Failure(id=case.id, input=case.input, output=scores.get(case.score_key, case).output) for case in successes
         ],

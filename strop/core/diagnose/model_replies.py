@@ -24,6 +24,7 @@ class FoundCause(BaseModel):
     assumption: str
     evidence: str
     cases: list[str]
+    problem: int | None = None
 
 
 class Analysis(BaseModel):
@@ -61,6 +62,7 @@ class Analysis(BaseModel):
         causes = [
             Cause(
                 severity=found.severity,
+                problem=found.problem,
                 cases=[whole[name] for name in dict.fromkeys(found.cases)],
                 **{name: prose(getattr(found, name)) for name in ("summary", "where", "assumption", "evidence")},
             )

@@ -151,7 +151,7 @@ def _without(fields: dict[str, Json], names: Collection[str]) -> dict[str, Json]
 def _cause(cause: Cause, failures: Sequence[Failure]) -> dict[str, Json]:
     """One that was found by rule quotes answers, corrections and errors."""
     summary = shown(cause.summary, {author for failure in failures for author in failure.authors})
-    return cause.model_dump(exclude_none=True) | {
+    return cause.model_dump(exclude={"problem"}, exclude_none=True) | {
         "summary": summary,
         "cases": [name[:SHORT_ID] for name in cause.cases],
     }

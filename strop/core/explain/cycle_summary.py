@@ -95,7 +95,7 @@ def plain(evidence: Evidence, *, told: bool = False) -> Plain:
     meaning = _MEANINGS[evidence.verdict]
     if told and evidence.verdict == "unsure":
         meaning = "It goes out on the owner's word."
-    if not (evidence.complaints.cases or evidence.ordinary.cases) or evidence.broken_critical:
+    if not (evidence.complaints.cases or evidence.ordinary.cases) or evidence.broken_critical or evidence.brings_back:
         return Plain(sentence(evidence.reason), meaning, "")
     counts = score_line(evidence.complaints, evidence.ordinary)
     rest = evidence.reason.replace(f"{counts}; ", "").replace(counts, "").strip("; ")

@@ -43,9 +43,10 @@ class Check(BaseModel):
     """How a proposal or a version did on the problem's cases."""
 
     snapshot: str
-    mends: bool | None  # None if it was aimed at the problem, and none of the cases can be scored
+    mends: bool | None  # None if no trial can tell: the cases cannot be scored, or the failure does not repeat
     cycle: int | None = None  # whose proposal it was
-    cases: list[str] = []  # the regression cases that it leaves
+    aimed: bool = False  # that cycle set out to fix this problem
+    cases: list[str] = []  # the regression cases that it leaves, or else that it breaks
 
 
 class Ignored(BaseModel):
@@ -73,8 +74,17 @@ class Problem(BaseModel):
     def name(self) -> str:
         return f"problem {self.id} ({clip(self.summary, 120)})"
 
+    def is_checked(self, snapshot: str) -> bool:
+        return self.fails_on(snapshot) or any(check.snapshot == snapshot and check.mends for check in self.checks)
+
+    def fails_on(self, snapshot: str) -> bool:
+        seen = any(sighting.snapshot == snapshot for sighting in self.sightings)
+        return seen or any(check.snapshot == snapshot and check.mends is False for check in self.checks)
+
     def note(self, check: Check) -> None:
-        self.checks = [*(each for each in self.checks if each.snapshot != check.snapshot), check][-MOST_KEPT:]
+        earlier = [each for each in self.checks if each.snapshot == check.snapshot]
+        check.aimed |= any(each.aimed for each in earlier)
+        self.checks = [*(each for each in self.checks if each not in earlier), check][-MOST_KEPT:]
 
 
 @dataclass(frozen=True)
@@ -84,10 +94,20 @@ class Releases:
     lineage: Mapping[int, str]  # the snapshots of the versions not reverted, oldest first
     in_stages: bool = False  # of the live one
     waiting: Mapping[str, int] = field(default_factory=dict)  # proposals that may yet go out, each with its cycle
+    reverted: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def live(self) -> int:
         return max(self.lineage)
+
+    def before(self, version: int) -> list[int]:
+        """The version that this one followed, if there is one."""
+        return [number for number in self.lineage if number < version][-1:]
+
+    def as_of(self, version: int) -> "Releases":
+        """For work on a version that may have been followed or reverted since."""
+        lineage = {number: name for number, name in self.lineage.items() if number <= version}
+        return Releases(lineage | ({version: self.reverted[version]} if version in self.reverted else {}))
 
 
 @dataclass(frozen=True)
@@ -107,14 +127,14 @@ def standing(problem: Problem, releases: Releases) -> Standing:
     regression: list[str] = []
     for version, snapshot in releases.lineage.items():
         check = checks.get(snapshot)
-        if snapshot in seen or (check and check.mends is False):
+        if snapshot in seen or (check and check.mends is False and (check.cases or not fixed_in)):
             returned_in = version if fixed_in or (check and check.mends) else returned_in
             fixed_in, known_in, untested, regression = None, version, None, []
         elif check and check.mends:
             fixed_in, returned_in, known_in, regression = fixed_in or version, None, version, check.cases
-        elif check:
+        elif check and check.mends is None:
             untested = version
-    aimed = [cycle for name, cycle in releases.waiting.items() if name in checks and checks[name].mends is not False]
+    aimed = [cycle for name, cycle in releases.waiting.items() if name in checks and not problem.fails_on(name)]
 
     status: Status
     if problem.ignored:
@@ -128,7 +148,7 @@ def standing(problem: Problem, releases: Releases) -> Standing:
     elif returned_in:
         status, detail = "returned", f"came back in v{returned_in}"
     elif untested:
-        status, detail = "open", f"v{untested} was aimed at it, but none of its cases can be scored"
+        status, detail = "open", f"v{untested} was aimed at it, but no trial could show that it is mended"
     else:
         reach = {"frozen": "in a frozen file", "outside": "outside the agent"}.get(problem.out_of_reach or "")
         last = f"last seen on v{problem.sightings[-1].version}" if problem.sightings else "not fixed yet"

@@ -94,7 +94,7 @@ class Attempt(BaseModel):
     state: str | None = Field(description="The cycle's.")
     version: int | None
     reverted: bool
-    mends: bool | None = Field(description="Null if none of the problem's cases can be scored.")
+    mends: bool | None = Field(description="Null if no trial could tell.")
 
 
 class Detail(Listed):

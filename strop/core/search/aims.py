@@ -111,6 +111,8 @@ def neediest(state: SearchState, aims: Sequence[Aim], parent: str) -> Aim | None
     needs = [sum(state.cases[case].weight for case in likely_failures(state, aim, parent)) for aim in aims]
     if not any(needs):
         return None
+    if state.start.urgent and state.patches == state.start.patches and needs[0]:
+        return aims[0]
     most = max(needs)
     return state.random.choices(aims, [(need / most) ** NEED_POWER for need in needs])[0]
 

@@ -22,6 +22,8 @@ def iterative(start: Start) -> Search:
     state = SearchState(start)
     with suppress(SpentError):
         aims = (yield from find_aims(state)) if start.patches > 0 else []
+        if start.urgent and aims:
+            yield from _patch(state, aims[0])
         if start.rewrites and aims:
             aims = yield from _rewrite(state, aims)
         # Each cause has its turn, gravest first, unless patches are too often wasted to be spread so.

@@ -51,6 +51,7 @@ class Start:
     seed: str
     unseen: int | None = None  # how many cases the gate has to run, if that is known
     rewrites: bool = False  # the files are prose, so that one patch can deal with every cause
+    urgent: bool = False  # the first patch is to be for the first cause
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,7 @@ class Evidence(BaseModel):
     complaints_fixed: int = 0  # study cases too
     more_cases: int | None = None
     broken_critical: list[str] = []
+    brings_back: int | None = None  # the fixed problem whose regression cases it breaks
     scorer_errors: int = 0
     judge: JudgeRecord | None = None  # if the verdict rests on the judge
 
