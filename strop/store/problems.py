@@ -116,15 +116,16 @@ async def recount(pool: Pool, ref: Ref) -> None:
             f"""
             insert into problem_days as d
             select $1, $2, problem, (at at time zone 'UTC')::date, version, count(*) filter (where reported),
-                   count(distinct run) filter (where reported), count(distinct run) filter (where not reported)
+                   count(distinct run) filter (where reported and not selected),
+                   count(distinct run) filter (where not reported)
             from (
                 (
                     select distinct on (f.id) problem, coalesce(counted_at, created_at) as at, version, run,
-                           true as reported
+                           true as reported, selected
                     from {_MEMBERS}, lateral {_REPORTS} f
                     order by f.id, since > version, abs(since - version), problem
                 ) union all (
-                    select distinct on (run) problem, at, version, run, false from {_MEMBERS}, lateral (
+                    select distinct on (run) problem, at, version, run, false, false from {_MEMBERS}, lateral (
                         select * from suspicions where (run, workspace, agent) = (suspected_run, $1, $2) limit 1
                     ) s where drawn and score < {PASS_MARK} order by run, problem
                 )

@@ -2,15 +2,18 @@
 
 from playwright.sync_api import expect
 
-from tests.acceptance.test_rating_queue import runs, suspect
+from tests.acceptance.test_rating_queue import runs
 from tests.browser.conftest import MARKUP, audit
+from tests.helpers.stack import wait_until
 
 
-def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api, stack):
+def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api):
     agent = register(cases=None)
     call = {"name": MARKUP, "arguments": {"order": 7}, "result": "word " * 500 + "the end"}
-    agent.send_runs([run | {"conversation": "c", "tool_calls": [call]} for run in runs(3)])
-    suspect(stack, agent, "billing1", ["objects"], MARKUP)
+    asked = ["Where is my parcel?", "Then refund it.", "That is not what I asked."]
+    turns = zip(runs(3), asked, strict=True)
+    agent.send_runs([run | {"input": words, "conversation": "c", "tool_calls": [call]} for run, words in turns])
+    wait_until(lambda: api.runs(agent.name, suspected=True)["items"])
 
     def press(key, then):
         with page.expect_navigation():
@@ -19,7 +22,7 @@ def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api, stac
 
     page.goto(f"/w/default/{agent.name}/rate")
     expect(page.get_by_role("region", name="Why this run")).to_contain_text("The user objected")
-    expect(page.locator(".message.asked > div")).to_have_text(["billing 100", "billing 101", "billing 102"])
+    expect(page.locator(".message.asked > div")).to_have_text(asked)
     audit(page)
     for key in ("Control+g", "Alt+g", "Meta+g", "Shift+G"):
         page.keyboard.press(key)

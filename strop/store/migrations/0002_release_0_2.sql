@@ -161,7 +161,7 @@ create table problem_days (
     day date not null,
     version integer not null,
     reported bigint not null,
-    -- The runs that those reports name.
+    -- The runs that those reports name, without those that were selected for rating.
     runs bigint not null,
     -- Runs of the scan's random part that the judge suspects.
     drawn bigint not null,
