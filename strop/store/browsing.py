@@ -29,8 +29,8 @@ MOST_ROWS = 1_000  # in a stretch
 MOST_BYTES = 500_000  # in a stretch, as stored
 MOST_SIFTED = 250
 MOST_SAID = 200  # about one run
-MOST_TURNS = 50  # of a conversation, on each side of a run
-TURNS_BYTES = 500_000  # likewise
+EARLIER_TURNS, LATER_TURNS = 50, 15  # of a conversation, around a run
+TURNS_BYTES = 500_000  # on each side
 SIFTED_BY = 40  # characters of a text: a longer pattern is slow to compile
 
 Record = dict[str, Json]
@@ -309,9 +309,10 @@ async def run_beside(db: Db, ref: Ref, seq: int, *, newer: bool) -> str | None:
 async def turns_beside(db: Db, ref: Ref, conversation: str, seq: int, *, newer: bool) -> tuple[list[Record], bool]:
     """The conversation's runs on one side of this `seq`, oldest first, and whether it has more on that side."""
     rest = "seq > $4 order by seq" if newer else "seq < $4 order by seq desc"
-    nearest = f"select body from runs where {OWN} and conversation = $3 and {rest} limit {MOST_TURNS + 1}"
+    most = LATER_TURNS if newer else EARLIER_TURNS
+    nearest = f"select body from runs where {OWN} and conversation = $3 and {rest} limit {most + 1}"
     query = f"select body, (select count(*) from ({nearest}) every) from {within(nearest, TURNS_BYTES)} turns"
-    rows = (await db.fetch(query, *key(ref), conversation, seq))[:MOST_TURNS]
+    rows = (await db.fetch(query, *key(ref), conversation, seq))[:most]
     return [body for body, _ in (rows if newer else reversed(rows))], bool(rows) and rows[0][1] > len(rows)
 
 

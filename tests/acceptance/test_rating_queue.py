@@ -7,7 +7,7 @@ import pytest
 from strop.client.api import Api
 from strop.core.messages import Ref
 from strop.store import database, traffic
-from tests.helpers.agents import jsonl, suite, topics
+from tests.helpers.agents import ROUTER, jsonl, suite, topics
 from tests.helpers.dashboard_client import Visitor
 
 
@@ -24,7 +24,7 @@ def suspect(stack, agent, run, signs=(), reason=None):
 
 
 def runs(count, topic="billing"):
-    return [{"id": f"{topic}{n}", "input": f"{topic} {n + 100}", "output": "unknown"} for n in range(count)]
+    return [{"id": f"{topic}{n}", "input": f"{topic} {n + 100}", "output": "sales"} for n in range(count)]
 
 
 def shown(page):
@@ -109,7 +109,9 @@ async def test_a_selected_rating_is_no_complaint_about_a_rollout_and_no_share_of
 
 
 def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visitor):
-    agent = register({"cases.jsonl": jsonl(suite(1))}, publish={"auto": []})
+    agent = register(
+        {"agent.py": ROUTER.replace("unknown", "sales"), "cases.jsonl": jsonl(suite(1))}, publish={"auto": []}
+    )
     agent.send_runs([*runs(4, "loans"), *runs(1, "repairs")])
     agent.send_runs([run | {"output": "billing"} for run in runs(4)])
     assert agent.improve(topics("loans"))["verdict"] == "unsure"
