@@ -21,6 +21,8 @@ async def known(ports: Ports, order: m.CycleOrder) -> list[Problem]:
 async def _filing(ports: Ports, order: m.CycleOrder, diagnosis: Diagnosis) -> filing.Filing:
     assert ports.problems
     cases = await ports.cases.by_id(failure.id for failure in diagnosis.failures)
+    if any(failure.suspected for failure in diagnosis.failures):
+        cases |= {case.id: case for case in await ports.cases.suspected(order.base)}
     seen = Sighting(
         cycle=order.cycle, version=order.base, snapshot=(await ports.history.versions())[order.base].snapshot
     )

@@ -67,15 +67,22 @@ def _passes(run: Scored) -> bool:
     return (run.score or 0) >= PASS_MARK and not run.unrecorded
 
 
-async def _usable(ports: Ports, manifest: Manifest, names: Sequence[str]) -> list[Case]:
+async def _usable(ports: Ports, manifest: Manifest, problems: Sequence[Problem], names: Sequence[str]) -> list[Case]:
+    """A suspected run is stored as no case of its own, so it is read again as its diagnosis had it."""
     found = await ports.cases.by_id(names) if manifest.runnable else {}
+    members = [each.cases[name] for each in problems for name in found if name in each.cases]
+    for version in {member.version for member in members if member.suspected_run}:
+        found |= {case.id: case for case in await ports.cases.suspected(version) if case.id in found}
     return [case for name in names if (case := found.get(name)) and case.scorable(manifest) and not case.retired]
 
 
-async def _suspects(ports: Ports, new: _Side, fixed: Mapping[int, Sequence[str]]) -> dict[int, list[Case]]:
+async def _suspects(
+    ports: Ports, new: _Side, problems: Sequence[Problem], fixed: Mapping[int, Sequence[str]]
+) -> dict[int, list[Case]]:
     """The fixed problems that fail most of their regression cases at the first draw. No budget of runs stops this."""
     usable = {
-        case.id: case for case in await _usable(ports, new.manifest, [n for each in fixed.values() for n in each])
+        case.id: case
+        for case in await _usable(ports, new.manifest, problems, [n for each in fixed.values() for n in each])
     }
     cases = {number: [name for name in names if name in usable] for number, names in fixed.items()}
     first = checking.first_round(cases)
@@ -107,8 +114,10 @@ async def _brings_back(old: _Side, new: _Side, cases: Sequence[Case]) -> bool:
 
 async def _try(ports: Ports, problem: Problem, old: _Side, new: _Side) -> Check:
     """It is mended if the new side passes the latest failures, and the old side really does fail them."""
-    cases = await _usable(ports, new.manifest, problem.examples)
-    cases = cases or (await _usable(ports, new.manifest, [*problem.cases][-4 * MOST_EXAMPLES :]))[:MOST_EXAMPLES]
+    cases = await _usable(ports, new.manifest, [problem], problem.examples)
+    cases = (
+        cases or (await _usable(ports, new.manifest, [problem], [*problem.cases][-4 * MOST_EXAMPLES :]))[:MOST_EXAMPLES]
+    )
     if not cases:
         return Check(snapshot=new.snapshot, mends=None)
     failed = Check(snapshot=new.snapshot, mends=False)
@@ -153,7 +162,7 @@ async def brought_back(ports: Ports, match: Match) -> tuple[Problem, list[Case]]
     if not (fixed := checking.fixed(problems, await ports.problems.releases(), match.challenger)):
         return None
     async with _sides(ports, match, 0) as (old, new):
-        for number, cases in (await _suspects(ports, new, fixed)).items():
+        for number, cases in (await _suspects(ports, new, problems, fixed)).items():
             if await _brings_back(old, new, cases):
                 return next(problem for problem in problems if problem.id == number), cases
     return None
@@ -204,7 +213,7 @@ async def check_version(ports: Ports, order: m.TrialOrder) -> m.Judgement:
     async with (new := await side(version.number)).stack:
         with suppress(OverBudgetError):
             fixed = {} if version.cycle else checking.fixed(problems, releases, version.snapshot)
-            suspects = await _suspects(ports, new, fixed)
+            suspects = await _suspects(ports, new, problems, fixed)
             for problem in (each for each in problems if each.id in suspects):
                 async with (old := await side(standing(problem, releases).known_in or order.base)).stack:
                     if await _brings_back(old, new, suspects[problem.id]):

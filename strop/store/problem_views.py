@@ -91,7 +91,8 @@ class _Days:
             self._counts["agent", "suspected", scanned.day] = scanned.suspected
         rows = await db.fetch(
             f"""select case when problem = coalesce($4, problem) then problem end as problem, day,
-                       sum(reported)::bigint as reported, sum(runs)::bigint as runs, sum(drawn)::bigint as drawn
+                       sum(reported - selected)::bigint as reported, sum(runs)::bigint as runs,
+                       sum(drawn)::bigint as drawn
                 from problem_days where {OWN} and day >= $3 group by 1, 2""",
             *key(ref),
             start.date(),
@@ -124,7 +125,8 @@ async def _by_version(db: Db, ref: Ref, problem: int) -> list[OnVersion]:
                    coalesce(sum(count) filter (where name = 'failures'), 0)::bigint as failures
             from quality where {OWN} and grain = 0 group by 1 order by 1 desc limit {MOST_VERSIONS}
         ) traffic left join (
-            select version, sum(reported)::bigint as sorted, sum(runs) filter (where problem = $3)::bigint as own
+            select version, sum(reported - selected)::bigint as sorted,
+                   sum(runs) filter (where problem = $3)::bigint as own
             from problem_days where {OWN} group by 1
         ) filed using (version) order by version
         """,

@@ -11,6 +11,7 @@ from strop.core.problems.problem import Problem, Releases
 from strop.store import agents
 from strop.store.database import OWN, Db, Pool, key, transaction
 from strop.store.query_helpers import rows_with
+from strop.store.suspicions import is_rated
 
 
 async def load(db: Db, ref: Ref, *, with_cases: bool = True) -> list[Problem]:
@@ -88,6 +89,7 @@ async def mark_followed(db: Db, ref: Ref, revision: int) -> None:
 
 
 _MEMBERS = "unnest($3::int[], $4::text[], $5::int[], $6::text[]) as member (problem, case_id, since, suspected_run)"
+_AT_THE_TIME = "since > version, abs(since - version), problem"
 _REPORTS = f"""(
     select * from {rows_with("feedback", "case_id", "member.case_id")} f where failure and not (replaced or ungraded)
 )"""
@@ -115,23 +117,24 @@ async def recount(pool: Pool, ref: Ref) -> None:
         await db.execute(
             f"""
             insert into problem_days as d
-            select $1, $2, problem, (at at time zone 'UTC')::date, version, count(*) filter (where reported),
-                   count(distinct run) filter (where reported and not selected),
-                   count(distinct run) filter (where not reported)
+            select $1, $2, problem, (at at time zone 'UTC')::date, version, count(*) filter (where kind <> 'drawn'),
+                   count(*) filter (where kind = 'selected'), count(distinct run) filter (where kind = 'reported'),
+                   count(*) filter (where kind = 'drawn')
             from (
                 (
                     select distinct on (f.id) problem, coalesce(counted_at, created_at) as at, version, run,
-                           true as reported, selected
-                    from {_MEMBERS}, lateral {_REPORTS} f
-                    order by f.id, since > version, abs(since - version), problem
+                           case when selected and counted_at is null then 'selected' else 'reported' end as kind
+                    from {_MEMBERS}, lateral {_REPORTS} f order by f.id, {_AT_THE_TIME}
                 ) union all (
-                    select distinct on (run) problem, at, version, run, false, false from {_MEMBERS}, lateral (
-                        select * from suspicions where (run, workspace, agent) = (suspected_run, $1, $2) limit 1
-                    ) s where drawn and score < {PASS_MARK} order by run, problem
+                    select distinct on (run) problem, at, version, run, 'drawn'
+                    from suspicions join {_MEMBERS} using (case_id)
+                    where {OWN} and drawn and score < {PASS_MARK} order by run, {_AT_THE_TIME}
                 )
             ) failed group by 3, 4, 5
-            on conflict (workspace, agent, problem, day, version) do update set reported = greatest(d.reported,
-                excluded.reported), runs = greatest(d.runs, excluded.runs), drawn = greatest(d.drawn, excluded.drawn)
+            on conflict (workspace, agent, problem, day, version) do update
+            set (reported, selected, runs, drawn) = (greatest(d.reported, excluded.reported),
+                greatest(d.selected, excluded.selected), greatest(d.runs, excluded.runs),
+                greatest(d.drawn, excluded.drawn))
             """,
             *members,
         )
@@ -139,7 +142,9 @@ async def recount(pool: Pool, ref: Ref) -> None:
             f"""
             update problems set unreported = counts.unreported, suspected = counts.suspected from (
                 select problem, count(*) filter (where silent and suspected_run is null) as unreported,
-                       count(*) filter (where silent and suspected_run is not null) as suspected
+                       count(*) filter (
+                           where silent and suspected_run is not null and not {is_rated("member.suspected_run")}
+                       ) as suspected
                 from {_MEMBERS}, lateral (
                     select not exists {_REPORTS} and not exists (
                         select from case_subjects where {OWN} and case_id = member.case_id and rated
@@ -155,9 +160,10 @@ async def add_counts(db: Db, ref: Ref, source: int, target: int) -> None:
     """For a merge."""
     await db.execute(
         f"""with moved as (delete from problem_days where {OWN} and problem = $3 returning *)
-            insert into problem_days as d select $1, $2, $4, day, version, reported, runs, drawn from moved
-            on conflict (workspace, agent, problem, day, version) do update set reported = d.reported
-                + excluded.reported, runs = d.runs + excluded.runs, drawn = d.drawn + excluded.drawn""",
+            insert into problem_days as d select $1, $2, $4, day, version, reported, selected, runs, drawn from moved
+            on conflict (workspace, agent, problem, day, version) do update
+            set (reported, selected, runs, drawn) = (d.reported + excluded.reported, d.selected + excluded.selected,
+                d.runs + excluded.runs, d.drawn + excluded.drawn)""",
         *key(ref),
         source,
         target,

@@ -37,6 +37,11 @@ def test_the_judge_finds_what_nobody_reported_and_a_cycle_studies_it(api, stack)
     assert status["feedback_total"] == 0
     assert not stack.sql("select from cases where agent = $1 and (complaint or failed_on is not null)", agent.name)
     assert stack.sql("select from spending where agent = $1 and tokens > 0", agent.name)
+    (problem,) = api.problems(agent.name)
+    assert (problem["failures"], problem["share"]["at_most"]) == (0, 0)
+    assert 0 < problem["suspected"] / 20 == problem["scan_share"]["at_least"] <= problem["scan_share"]["at_most"]
+    assert problem["scan_share"]["at_most"] == len(found) / 20
+    assert all(each["suspected"] and each["run"] in found for each in api.problem(agent.name, 1)["examples"])
 
     rated, forgotten, *_ = found
     agent.send([{"run": rated, "score": 1}])

@@ -1,12 +1,14 @@
 """Problems from cycle to cycle, on the in-memory ports."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from strop.core import messages as m
+from strop.core.agent.manifest import manifest_of
 from strop.core.diagnose.diagnosis import Diagnosis
-from strop.core.feedback.items import Feedback
+from strop.core.feedback.items import Feedback, Run
 from strop.core.problems import checking
 from strop.core.problems import problem as rules
 from strop.core.problems.problem import Check, Problem, Releases, Sighting
@@ -15,7 +17,7 @@ from strop.engine.evidence import scope_of
 from strop.engine.memory import MemoryAgent
 from strop.errors import InputError, NotFoundError, RefusedError
 from tests.helpers.agents import complaints, packed, router, topics
-from tests.helpers.in_memory import local_modelled
+from tests.helpers.in_memory import ScriptedModel, local_modelled
 from tests.helpers.modelled import add_topic, by_topic, cause_for_each_topic, keyed
 from tests.helpers.scripted_model import one_cause, repair, scripted, section, step_of
 from tests.unit.test_engine import by_examples, examples
@@ -266,6 +268,32 @@ async def test_a_problem_that_strop_may_not_fix_stays_with_its_advice(where, rea
     await agent.improve()
     (problem,) = agent.problems.known
     assert (problem.out_of_reach, problem.advice, await statuses(agent)) == (reach, "Mend the parser.", ["open"])
+
+
+async def test_a_problem_that_only_the_scan_finds_is_suspected_and_can_be_fixed():
+    def grade(request):
+        return {"explanation": "e", "score": float("unknown" not in section(request, "answer")[0])}
+
+    class Model(ScriptedModel):
+        async def ask(self, task, system, user, schema, **options):
+            if "score" in schema.model_fields:
+                return schema(**grade(SimpleNamespace(text="\n".join(user))))
+            return await super().ask(task, system, user, schema, **options)
+
+    analysis = scripted(analysis=lambda request: one_cause(request) | {"worth_fixing": []})
+    agent = local_modelled(
+        model=Model(analysis), feedback=[], scorer="judge", purpose="Route.", scan={"runs_per_day": 9}
+    )
+    manifest = manifest_of(agent.files)
+    for number in range(9):
+        run = Run(id=number, version=1, input=f"refunds {number}", output="unknown")
+        agent.cases.add_run(manifest, run, agent.clock())
+    await agent.scan()
+    await agent.improve()
+    (problem,) = agent.problems.known
+    assert problem.cases and all(member.suspected_run for member in problem.cases.values())
+    await register(agent, {"prompt.md": agent.files["prompt.md"].text + "refunds"})
+    assert await statuses(agent) == ["fixed"]
 
 
 def test_merged_problems_are_fixed_only_if_both_were():

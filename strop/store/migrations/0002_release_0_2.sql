@@ -161,7 +161,9 @@ create table problem_days (
     day date not null,
     version integer not null,
     reported bigint not null,
-    -- The runs that those reports name, without those that were selected for rating.
+    -- Those of the reports that are about selected runs, and so are in no share.
+    selected bigint not null,
+    -- The runs that the others name.
     runs bigint not null,
     -- Runs of the scan's random part that the judge suspects.
     drawn bigint not null,
