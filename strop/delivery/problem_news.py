@@ -26,7 +26,7 @@ async def follow(db: Db, ref: m.Ref) -> bool:
     told = await audit_log.written(db, ref, [(each.event, each.once) for each in news])
     for each in (each for each in news if (each.event, each.once) not in told):
         await audit_log.write(db, ref, each.once, each.event, each.text, version=each.version)
-        if each.event == "problem_returned":
+        if each.version:
             notice = announcements.of_return(ref, each.problem.id, each.problem.summary, each.version)
             is_due |= await dispatch.returned(db, notice, each.once, [releases.live, *releases.before(each.version)])
     live, snapshot = releases.live, releases.lineage[releases.live]

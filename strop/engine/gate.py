@@ -116,7 +116,8 @@ async def _play(ports: Ports, match: Match) -> m.Judgement:
     scope, unmet = ports.checkpoints(scope_of(match.base, match.challenger)), []
     earlier = await scope.runs_spent()
     try:
-        if back := await regression.brought_back(ports, match):  # no evidence can outweigh that, so none is paid for
+        if back := await regression.brought_back(ports, match, match.runs_spent - earlier):
+            # No evidence can outweigh that, so none is paid for.
             return await regression.refuse(match, await play(ports, replace(match, runs_spent=sys.maxsize)), *back)
     except OverBudgetError as error:
         unmet = [f"it has not met the regression cases of fixed problems: {error}"]

@@ -37,7 +37,7 @@ class _Side:
         self._evaluator: Evaluator | None = None
         self.snapshot, self.manifest, self.stack = snapshot, manifest_of(terms), AsyncExitStack()
 
-    async def run(self, cases: Sequence[Case], draw: int = 0, *, must: bool = False) -> list[Scored]:
+    async def run(self, cases: Sequence[Case], draw: int = 0) -> list[Scored]:
         """Raises OverBudgetError. A first draw is taken from the trial where that has graded the answer by itself."""
         name = f"{self.snapshot}#problems {draw}"
         tried = {} if draw else await self._kept.scores(self.snapshot)
@@ -46,7 +46,7 @@ class _Side:
         if unmet := [case for case in cases if case.score_key not in known]:
             evaluator = await self._started()
             evaluator.runs_left = self.manifest.budget.runs - self._spent - await self._kept.runs_spent()
-            if not await evaluator.run([name], unmet, must=must):
+            if not await evaluator.run([name], unmet):
                 raise OverBudgetError("`budget.runs` ran out")
             known |= await evaluator.known(name)
         return [known[case.score_key] for case in cases]
@@ -79,20 +79,20 @@ async def _usable(ports: Ports, manifest: Manifest, problems: Sequence[Problem],
 async def _suspects(
     ports: Ports, new: _Side, problems: Sequence[Problem], fixed: Mapping[int, Sequence[str]]
 ) -> dict[int, list[Case]]:
-    """The fixed problems that fail most of their regression cases at the first draw. No budget of runs stops this."""
+    """The fixed problems that fail most of their regression cases at the first draw."""
     usable = {
         case.id: case
         for case in await _usable(ports, new.manifest, problems, [n for each in fixed.values() for n in each])
     }
     cases = {number: [name for name in names if name in usable] for number, names in fixed.items()}
     first = checking.first_round(cases)
-    runs = await new.run([usable[name] for name in first], must=True)
+    runs = await new.run([usable[name] for name in first])
     failed = {name for name, run in zip(first, runs, strict=True) if not _passes(run)}
     found: dict[int, list[Case]] = {}
     for number, names in cases.items():
         if failed.intersection(names) and len(found) < checking.MOST_REPEATED:
             own = [usable[name] for name in names]
-            if checking.is_most(sum(not _passes(run) for run in await new.run(own, must=True)), len(own)):
+            if checking.is_most(sum(not _passes(run) for run in await new.run(own)), len(own)):
                 found[number] = own
     return found
 
@@ -103,7 +103,7 @@ async def _brings_back(old: _Side, new: _Side, cases: Sequence[Case]) -> bool:
     draws: dict[str, list[tuple[Scored, Scored]]] = {case.id: [] for case in cases}
     while not checking.is_most(broken, len(cases)) and checking.is_most(broken + len(undecided), len(cases)):
         draw = len(draws[undecided[0].id])
-        runs = [await side.run(undecided, draw, must=True) for side in (old, new)]
+        runs = [await side.run(undecided, draw) for side in (old, new)]
         for case, before, after in zip(list(undecided), *runs, strict=True):
             draws[case.id].append((before, after))
             if (found := pairing.is_broken(case, draws[case.id])) is not None:
@@ -145,7 +145,10 @@ async def _note(ports: Ports, checks: Mapping[int, Check]) -> None:
 
 @asynccontextmanager
 async def _sides(ports: Ports, match: Match, spent: int) -> AsyncIterator[tuple[_Side, _Side]]:
-    """The base version scores both, though a person's proposal may run on other models."""
+    """The base version scores both, though a person's proposal may run on other models.
+
+    The runs made so far are `spent` and all that the trial's scope holds.
+    """
     base, files = [await ports.history.files(name) for name in (match.base, match.challenger)]
     kept = ports.checkpoints(scope_of(match.base, match.challenger))
     terms = {**base, MANIFEST: files[MANIFEST]} if changes_models(base, files) else base
@@ -155,13 +158,13 @@ async def _sides(ports: Ports, match: Match, spent: int) -> AsyncIterator[tuple[
         yield old, new
 
 
-async def brought_back(ports: Ports, match: Match) -> tuple[Problem, list[Case]] | None:
-    """The first fixed problem that the proposal brings back, with its regression cases."""
+async def brought_back(ports: Ports, match: Match, spent: int) -> tuple[Problem, list[Case]] | None:
+    """The first fixed problem that the proposal brings back, with its regression cases. Raises OverBudgetError."""
     if not ports.problems or not (problems := await ports.problems.all()):
         return None
     if not (fixed := checking.fixed(problems, await ports.problems.releases(), match.challenger)):
         return None
-    async with _sides(ports, match, 0) as (old, new):
+    async with _sides(ports, match, spent) as (old, new):
         for number, cases in (await _suspects(ports, new, problems, fixed)).items():
             if await _brings_back(old, new, cases):
                 return next(problem for problem in problems if problem.id == number), cases
@@ -180,7 +183,7 @@ async def refuse(match: Match, judgement: m.Judgement, problem: Problem, cases: 
 
 
 async def note_mended(ports: Ports, match: Match, spent: int) -> None:
-    """With the runs that the trial has left. `spent` are those of the budget that were made outside its scope."""
+    """With the runs that the trial has left."""
     if not ports.problems or not (problems := await ports.problems.all()):
         return
     aimed, checks = await _aimed_at(match.record), {}

@@ -145,6 +145,12 @@ async def test_a_proposal_that_brings_a_problem_back_is_worse_until_the_owner_al
     assert (await agent.improve(without_refunds(agent))).verdict == "unsure"
 
 
+async def test_a_proposal_that_cannot_afford_the_regression_cases_waits_for_a_person():
+    agent = await fixed_agent()
+    agent.history.checkpoints(m.cycle_scope(2)).withheld = manifest_of(agent.files).budget.runs
+    assert "has not met the regression cases" in (await agent.improve(without_refunds(agent))).concerns
+
+
 async def test_a_flaky_regression_case_is_no_harm():
     draws, folder = random.Random(0), router(may_change={"topics.txt": "prompt"})
 

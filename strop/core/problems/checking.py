@@ -54,7 +54,7 @@ class News:
     once: str
     text: str
     problem: Problem
-    version: int
+    version: int | None = None  # that brought it back
 
 
 def news(problems: Sequence[Problem], releases: Releases) -> list[News]:
@@ -65,13 +65,13 @@ def news(problems: Sequence[Problem], releases: Releases) -> list[News]:
         if problem.sightings:
             first = problem.sightings[0]
             text = f"{problem.name} is open: cycle {first.cycle} found it on v{first.version}"
-            found.append(News("problem_found", str(problem.id), text, problem, first.version))
+            found.append(News("problem_found", str(problem.id), text, problem))
         if now.status == "fixed" and now.fixed_in:
             # Once more for each version that brought it back and was reverted.
             back = [version for version, name in releases.reverted.items() if problem.fails_on(name)]
             once = f"{problem.id}/{now.fixed_in}/{max(back, default=0)}"
             text = f"{problem.name} is fixed in v{now.fixed_in}"
-            found.append(News("problem_fixed", once, text, problem, now.fixed_in))
+            found.append(News("problem_fixed", once, text, problem))
         elif now.returned_in and not problem.ignored:
             text = f"{problem.name} has come back in v{now.returned_in}"
             found.append(News("problem_returned", f"{problem.id}/{now.returned_in}", text, problem, now.returned_in))
