@@ -8,7 +8,7 @@ from strop.delivery import reverting
 from strop.engine.ports import Version
 
 SEED, REPEATS, WEEKS = 10, 240, 16  # in these weeks, a patch memorises the duplicate user's question
-EVENTFUL = 21  # a seed with a worse proposal, an edit and an outage
+EVENTFUL = 1  # a seed with a worse proposal, an edit and an outage
 
 
 def failed(counts):
