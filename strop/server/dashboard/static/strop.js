@@ -181,9 +181,6 @@ if (talk && talk.scrollHeight > talk.clientHeight) {
 
 setTimeout(() => document.getElementById("done")?.remove(), TIME_TO_FORGET);
 
-const tab = document.querySelector(".tabs [aria-current]");
-if (tab) tab.parentElement.scrollLeft = tab.offsetLeft - tab.parentElement.clientWidth / 2;
-
 for (const region of liveRegions(document)) shown.set(region.id, region.outerHTML);
 for (const form of document.querySelectorAll("form[method=post]")) restoreDrafts(form);
 if (shown.size) setTimeout(keepLive, BETWEEN_REFRESHES);
