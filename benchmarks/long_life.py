@@ -47,9 +47,7 @@ def seed(api, runs: int, versions: int) -> None:
 
 
 async def _add_versions(home, agent: Agent, versions: int, born: datetime) -> None:
-    """The workflow is ended first, so that a new one reads these records."""
-    temporal = await Client.connect(json.loads(home.address_file.read_text())["temporal_address"])
-    await temporal.get_workflow_handle(agent.workflow_id).terminate()
+    """The workflow is ended afterwards, so that a new one reads these records."""
     db = await asyncpg.connect(control.database_url(home))
     await db.execute("set session_replication_role = replica")  # versions refuse to be backdated otherwise
     await db.execute(f"update agents set created_at = $1 where {MINE}", born)
@@ -109,6 +107,8 @@ async def _add_versions(home, agent: Agent, versions: int, born: datetime) -> No
                 await copy("routings", "routings.revision = 1", revision=revision, live=live, stable=live, at=at)
         await db.execute(f"update agents set (live, stable, revision) = ($1, $1, $2) where {MINE}", live, revision)
     await db.close()
+    temporal = await Client.connect(json.loads(home.address_file.read_text())["temporal_address"])
+    await temporal.get_workflow_handle(agent.workflow_id).terminate()
 
 
 async def _add_problems(home) -> None:
