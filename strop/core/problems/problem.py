@@ -5,6 +5,7 @@ So a publish, a rejection or a revert changes the status, and writes nothing her
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, get_args
 
 from pydantic import BaseModel
@@ -96,9 +97,20 @@ class Releases:
     waiting: Mapping[str, int] = field(default_factory=dict)  # proposals that may yet go out, each with its cycle
     reverted: Mapping[int, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def live(self) -> int:
         return max(self.lineage)
+
+    @cached_property
+    def _by_snapshot(self) -> dict[str, list[int]]:
+        versions: dict[str, list[int]] = {}
+        for version, snapshot in self.lineage.items():
+            versions.setdefault(snapshot, []).append(version)
+        return versions
+
+    def holding(self, snapshots: Collection[str]) -> list[tuple[int, str]]:
+        """The part of the lineage with these snapshots. A page asks for each of hundreds of problems."""
+        return sorted((version, name) for name in snapshots for version in self._by_snapshot.get(name, ()))
 
     def before(self, version: int) -> list[int]:
         """The version that this one followed, if there is one."""
@@ -125,7 +137,7 @@ def standing(problem: Problem, releases: Releases) -> Standing:
     checks = {check.snapshot: check for check in problem.checks}
     fixed_in = returned_in = known_in = untested = None
     regression: list[str] = []
-    for version, snapshot in releases.lineage.items():
+    for version, snapshot in releases.holding({*seen, *checks}):
         check = checks.get(snapshot)
         if snapshot in seen or (check and check.mends is False and (check.cases or not fixed_in)):
             returned_in = version if fixed_in or (check and check.mends) else returned_in
