@@ -328,7 +328,7 @@ def test_tell_follows_each_rule_through_its_rollout(visitor, api):
 def test_an_owner_ignores_merges_and_picks_problems_and_sees_whose_suspicion_each_example_is(visitor, register, stack):
     agent = register({"cases.jsonl": jsonl(suite(1))})
     home, cases = f"/w/default/{agent.name}", agent.api.cases(agent.name)["items"][:2]
-    agent.send_runs([{"id": name, "input": "hello", "output": "unknown"} for name in ("marked", "read")])
+    agent.send_runs([{"id": name, "input": name, "output": "billing"} for name in ("marked", "read")])
     stack.sql(
         "insert into suspicions (workspace, agent, run, seq, version, at, signs, score, reason) values "
         "('default', $1, 'marked', 1, 1, now(), '{tool_loop}', null, null), "
