@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime, time, timedelta
 
 from strop.core.diagnose.prompt_context import shown
+from strop.core.feedback.cases import Case
 from strop.core.messages import Ref
 from strop.core.problems import problem as rules
 from strop.core.problems.problem import Problem, Releases
@@ -16,6 +17,7 @@ from strop.store.query_helpers import rows_with
 
 LONGEST_FIELD = 1_000
 MOST_VERSIONS = 20
+MOST_READ = 500  # items of feedback on one case
 
 
 async def listed(db: Db, ref: Ref) -> list[Listed]:
@@ -171,7 +173,6 @@ def _attempts(problem: Problem, versions: dict[str, list[Json]], states: dict[in
 
 
 async def _examples(db: Db, ref: Ref, problem: Problem) -> list[Example]:
-    """Each with its latest failure, since a case itself holds only the latest word, which may be a good rating."""
     found = []
     query = f"select cases -> name from problems, unnest($4::text[]) name where {OWN} and id = $3"
     members = [row[0] or {} for row in await db.fetch(query, *key(ref), problem.id, problem.examples)]
@@ -179,13 +180,7 @@ async def _examples(db: Db, ref: Ref, problem: Problem) -> list[Example]:
     for name, member in zip(problem.examples, members, strict=False):
         if not (case := known.get(name)):
             continue
-        report = await db.fetchrow(
-            f"""select run, version, body from (
-                    select * from {rows_with("feedback", "case_id", "$3")} f where failure and not replaced limit 50
-                ) some_of_them order by seq desc limit 1""",
-            *key(ref),
-            name,
-        )
+        report = await _report(db, ref, case)
         query = "select id, version, body from runs where (workspace, agent, id) = ($1, $2, $3)"
         run = await db.fetchrow(query, *key(ref), report["run"] if report else member.get("suspected_run"))
         said = (run["body"] if run else {}) | (report["body"] if report else {})
@@ -202,3 +197,16 @@ async def _examples(db: Db, ref: Ref, problem: Problem) -> list[Example]:
             )
         )
     return found
+
+
+async def _report(db: Db, ref: Ref, case: Case) -> Json:
+    """One of its failures. The case holds only the latest word, which may be a good rating since a fix."""
+    if case.failed_on is not None:
+        return {"run": case.run, "version": case.failed_on, "body": {"output": case.output, "comment": case.comment}}
+    return await db.fetchrow(
+        f"""select run, version, body from (
+                select * from {rows_with("feedback", "case_id", "$3")} f limit {MOST_READ}
+            ) earliest where failure and not replaced order by seq desc limit 1""",
+        *key(ref),
+        case.id,
+    )

@@ -19,6 +19,7 @@ from tests.helpers.scripted_model import repair, scripted
 IN_THE_OFFICE = {
     "docs/how-to/debugging.md": "I want a refund",
     "docs/how-to/records.md": "ticket-4711",
+    "docs/how-to/problems.md": "'billing' is expected",
     "docs/how-to/watching.md": "results/latest.md",
     "docs/how-to/importing.md": "feedback.csv",
     "docs/how-to/running.md": "Dashboard",
