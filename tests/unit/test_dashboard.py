@@ -7,12 +7,15 @@ import pytest
 from pydantic import ValidationError
 
 from strop.core import validation
-from strop.core.diagnose.introspection import amount
+from strop.core.agent.manifest import parse_manifest
+from strop.core.diagnose.introspection import amount, study
 from strop.core.explain.quality import Mark
 from strop.core.explain.record_filters import RunFilter
+from strop.core.feedback.items import Run
 from strop.core.problems.views import Share
 from strop.errors import InputError
 from strop.server.dashboard import pages, plots, tabs
+from tests.helpers.agents import router
 
 
 async def test_pages_share_one_late_question_and_ask_again_once_it_has_ended(monkeypatch):
@@ -97,3 +100,11 @@ def test_a_problems_plot_keeps_a_gap_for_a_day_without_runs_and_is_not_flattened
         (87.5, 100, 100),
     ]
     assert [(flag.x, flag.versions) for flag in plot.flags] == [(50, [2])]
+
+
+def test_a_report_names_every_abstention_for_people_and_none_for_a_model():
+    runs = [Run(id=f"run-{n}", input=f"loan {n}", output="I don't know", seconds=4.00815e-05) for n in range(8)]
+    report = study(parse_manifest(router()["strop.toml"].encode()), {}, 1, runs, datetime.now(UTC))
+    assert report.abstentions.runs == [run.id for run in reversed(runs)]
+    assert "and 3 more" in report.text() and "median 0.0401 ms" in report.text()
+    assert "run-" not in str(report.for_a_model())

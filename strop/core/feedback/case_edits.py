@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from os.path import commonprefix
 
 from pydantic import BaseModel
 
@@ -100,8 +99,10 @@ def _where_they_differ(*cases: Case) -> list[str]:
     if any(case.expected is None for case in cases):
         return [_answer(case) for case in cases]
     texts = [as_text(case.expected) for case in cases]
-    alike = commonprefix(texts)  # noqa: RUF071 (these are not paths)
-    start = 0 if len(alike) <= 60 else alike.rfind(" ", len(alike) - 60, len(alike) - 20) + 1 or len(alike) - 30
+    alike = next(
+        (at for at, (one, other) in enumerate(zip(*texts, strict=False)) if one != other), min(map(len, texts))
+    )
+    start = 0 if alike <= 60 else texts[0].rfind(" ", alike - 60, alike - 20) + 1 or alike - 30
     return [repr("…" * bool(start) + clip(text[start:], 200)) for text in texts]
 
 

@@ -55,11 +55,12 @@ async def _page(request: Request, caller: Caller, agent: str | None, wanted: Log
 
 async def _name_cases(caller: Caller, entries: list[dict[str, Json]]) -> None:
     """The log holds a case's id, so that it keeps no input past that input's retention. People know it by its input."""
-    named = [(entry, *entry["text"].split(" ", 2)[1:]) for entry in entries if entry["event"] == "case"]
-    for agent in {entry["agent"] for entry, *_ in named}:
-        own = [each for each in named if each[0]["agent"] == agent and len(each) == 3]
-        found = await cases.by_id(caller.pool, Ref(workspace=caller.workspace, agent=agent), [each[1] for each in own])
-        for entry, name, said in own:
+    edits = [entry for entry in entries if entry["event"] == "case"]
+    for agent in {entry["agent"] for entry in edits}:
+        own = [(each, each["text"].removeprefix("case ").partition(" ")) for each in edits if each["agent"] == agent]
+        ref = Ref(workspace=caller.workspace, agent=agent)
+        found = await cases.by_id(caller.pool, ref, [words[0] for _, words in own])
+        for entry, (name, _, said) in own:
             if name in found:
                 entry |= {"case": found[name], "text": said}
 
@@ -73,8 +74,8 @@ async def skills(request: Request, about: About, path: str = "") -> Response:
     if path and not chosen:
         raise NotFoundError(f"v{about.routing.live} of {about.ref.agent} has no skill at {clip(path)!r}.")
     file = files[path] if chosen and path != chosen.path else None
-    shown = {"skills": library, "chosen": chosen, "path": path, "file": file, "live": about.routing.live}
-    return pages.render(request, "skills.html", about, **shown)
+    live = about.routing.live
+    return pages.render(request, "skills.html", about, skills=library, chosen=chosen, path=path, file=file, live=live)
 
 
 @router.get("/{agent}/lessons")

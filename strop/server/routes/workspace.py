@@ -8,9 +8,10 @@ from pydantic import BaseModel, Field
 from strop.core import messages as m
 from strop.core.agent.manifest_schema import Kind
 from strop.errors import InputError, NotFoundError
-from strop.server.context import STROPS_NAMES, Called, about_agent
+from strop.server.context import Called, about_agent
 from strop.server.routes import audit
 from strop.store import agents, intake, tokens
+from strop.store.audit_log import STROPS_NAMES
 from strop.store.database import transaction
 
 LONGEST_NAME = 100
