@@ -13,13 +13,9 @@ from strop.engine.scan import scan
 from strop.errors import StropError
 from strop.llm.model_client import ModelClient
 from strop.store import agents, deliveries, scans, tallies, trigger_state
-from strop.store.database import OWN, Pool, key, transaction
+from strop.store.database import Pool, transaction
 
 SIGN = "suspected failures"
-
-
-async def _is_active(pool: Pool, ref: m.Ref) -> bool:
-    return bool(await pool.fetchval(f"select not paused and archived_at is null from agents where {OWN}", *key(ref)))
 
 
 async def survey(pool: Pool, ref: m.Ref, manifest: Manifest, live: int) -> triggers.Reading:
@@ -46,7 +42,7 @@ async def _keep_schedule(pool: Pool, ref: m.Ref, manifest: Manifest) -> datetime
     """While a round is owed, a timer brings the next survey, and runs wake nothing. Otherwise the next run does."""
     counts, now, at, wake_from = await tallies.read(pool, ref), datetime.now(UTC), None, 0
     traffic = counts[tallies.TRAFFIC]
-    if manifest.scan and await _is_active(pool, ref):
+    if manifest.scan and await scans.is_active(pool, ref):
         most, at = manifest.scan.runs_per_day, (await scans.rounds(pool, ref)).next_at(traffic, now)
         if at and most:
             at = max(at, await scans.frees_at(pool, ref, most) or at)
@@ -70,12 +66,15 @@ async def read(pool: Pool, ref: m.Ref) -> m.Finding:
     traffic, live = (await tallies.read(pool, ref))[tallies.TRAFFIC], (await agents.standing(pool, ref)).live
     manifest, count = await agents.manifest_of(pool, ref, live), 0
     try:
-        if manifest.scan and manifest.models and await _is_active(pool, ref):
-            async with ModelClient(pool, ref, manifest, f"scan of {datetime.now(UTC):%Y-%m-%d}") as model:
+        if manifest.scan and manifest.models and await scans.is_active(pool, ref):
+            async with ModelClient(pool, ref, manifest, f"{scans.ACCOUNT}{datetime.now(UTC):%Y-%m-%d}") as model:
                 unrated = scans.StoredUnrated(pool, ref, manifest)
                 count = await scan(unrated, StoredHistory(pool, ref), model, manifest, live)
-            await scans.end(pool, ref, traffic)
+            if await scans.is_active(pool, ref):  # or the rest is read once it is resumed
+                await scans.end(pool, ref, traffic)
         return m.Finding(summary=f"read {counted(count, 'run')}")
     except StropError as error:  # the round stays open, and a later survey asks for it again
+        if await scans.is_idle(pool, ref):  # but an idle agent keeps no timer: its next run begins a round
+            await scans.end(pool, ref, traffic)
         await scans.stop(pool, ref, why := prose(str(error), 300).removesuffix(".").replace("; ", ", "))
         return m.Finding(stop=why)

@@ -43,6 +43,12 @@ class UnusableReplyError(ModelError):
     TYPE = "UnusableReplyError"
 
 
+class BadRequestError(ModelError):
+    """The server will never take this request. Through the gateway, that is the agent's own doing."""
+
+    TYPE = "BadRequestError"
+
+
 class OverBudgetError(ModelError):
     """The call would pass a budget in tokens. The message names which."""
 

@@ -266,7 +266,7 @@ class Unrated(Protocol):
         """Those that a rule marked and that have not been read, newest first."""
 
     async def run(self, name: str) -> Run | None:
-        """With its version, and its conversation's earlier turns. None if it has been deleted since."""
+        """With its version, and its conversation's earlier turns. None if it is gone, or the agent has been paused."""
 
     async def note(self, name: str, score: float | None, reason: str, *, drawn: bool) -> None: ...
 

@@ -22,7 +22,7 @@ import httpx2
 from strop.core.agent.manifest_schema import CLOUDS, Models
 from strop.core.safety import budgets
 from strop.core.values import Json, digest
-from strop.errors import ModelError, RetryLaterError
+from strop.errors import BadRequestError, ModelError, RetryLaterError
 from strop.llm import endpoints, gateway_requests, providers, retries
 from strop.llm.aws_frames import Frames
 from strop.llm.budgets import Call
@@ -284,7 +284,7 @@ class Tab:
 
     async def _fail(self, name: str, error: Exception, reply: "_Reply") -> bool:
         message = f"Strop's gateway: {error}"
-        if isinstance(error, retries.BadRequestError):
+        if isinstance(error, BadRequestError):
             self._note_answer()
             if not reply.hung_up():
                 self._faults.pop(name, None)
@@ -382,10 +382,10 @@ def _failure(
 ) -> Exception:
     call.unbilled |= not call.meter.begun
     if request.route.free and remote.status_code == 404:  # Few local servers count tokens, and agents allow for that.
-        return retries.BadRequestError(f"{endpoint.url} does not serve {request.route.path}.")
+        return BadRequestError(f"{endpoint.url} does not serve {request.route.path}.")
     fault = retries.of_response(endpoint, request.model, remote.status_code, remote.headers, body)
     # A limit that the budget has lowered can make a request invalid, as when it falls below that for thinking.
-    if isinstance(fault, retries.BadRequestError) and any(name in str(fault) for name in request.route.limits):
+    if isinstance(fault, BadRequestError) and any(name in str(fault) for name in request.route.limits):
         return call.budget_error() or fault
     return fault
 
@@ -394,7 +394,7 @@ async def _chunks(remote: httpx2.Response) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in remote.aiter_bytes():
         if (size := size + len(chunk)) > LARGEST_REPLY:
-            raise retries.BadRequestError(f"The reply is larger than {LARGEST_REPLY >> 20} MiB.")
+            raise BadRequestError(f"The reply is larger than {LARGEST_REPLY >> 20} MiB.")
         yield chunk
 
 

@@ -21,7 +21,7 @@ import httpx2
 from strop import allowlists
 from strop.core.safety import addresses
 from strop.core.values import Json, clip, spoken, storable
-from strop.errors import ModelError, OutageError, RetryLaterError
+from strop.errors import BadRequestError, ModelError, OutageError, RetryLaterError
 from strop.llm.endpoints import Endpoint
 from strop.sandbox import drain
 
@@ -59,12 +59,6 @@ LONGEST_PAUSE = 30.0
 POLL = 0.05
 
 log = logging.getLogger("strop")
-
-
-class BadRequestError(ModelError):
-    """The server will never take this request. Through the gateway, that is the agent's own doing."""
-
-    TYPE = "BadRequestError"
 
 
 def of_response(

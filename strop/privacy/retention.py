@@ -8,7 +8,7 @@ from datetime import datetime
 from strop.core.messages import Ref
 from strop.core.values import Json
 from strop.privacy import expired_records, forget_records
-from strop.store import problems
+from strop.store import problems, scans
 from strop.store.database import BULK_SECONDS, OWN, Db, Pool, key, lock_cases, transaction
 from strop.store.garbage_collection import IN_ROLLOUT, expire_spot_checks, expire_tool_results
 from strop.store.query_helpers import BATCH_BYTES, within
@@ -125,6 +125,7 @@ async def expire_runs(pool: Pool, workspace: str, before: datetime) -> AsyncIter
             ]
             await expired_records.of_runs(db, ref, bodies)
             await forget_records.delete_runs(db, ref, [run["id"] for run in gone])
+            await scans.delete_replies(db, ref)
         yield len(gone)
 
 

@@ -15,6 +15,7 @@ from strop.store.database import OWN, Db, key
 from strop.store.suspicions import is_rated
 
 DELIVERY = "scan"
+ACCOUNT = "scan of "  # and the day
 MOST_COUNTED = 1_000
 
 _POOL = f"""(
@@ -55,7 +56,7 @@ class StoredUnrated:
 
     async def run(self, name: str) -> Run | None:
         query = f"select seq, version, body from runs where {OWN} and id = $3"
-        if not (row := await self.db.fetchrow(query, *key(self.ref), name)):
+        if not await is_active(self.db, self.ref) or not (row := await self.db.fetchrow(query, *key(self.ref), name)):
             return None
         run = Run.model_validate(row["body"] | {"version": row["version"]})
         run.input = before_answer(run.input, run.output)
@@ -86,6 +87,16 @@ class StoredUnrated:
         )
 
 
+async def is_active(db: Db, ref: Ref) -> bool:
+    return bool(await db.fetchval(f"select not paused and archived_at is null from agents where {OWN}", *key(ref)))
+
+
+async def is_idle(db: Db, ref: Ref) -> bool:
+    """Whether even the newest run is older than the judge would look back."""
+    query = f"select created_at > now() - $3::interval from runs where {OWN} and seq > 0 order by seq desc limit 1"
+    return not await db.fetchval(query, *key(ref), scanning.POOL)
+
+
 async def frees_at(db: Db, ref: Ref, runs_per_day: int) -> datetime | None:
     """When the judge may read again, if it has read all that 24 hours allow."""
     query = f"""select read_at + $3::interval from suspicions where {OWN} and read_at > now() - $3::interval
@@ -113,6 +124,11 @@ async def end(db: Db, ref: Ref, traffic: int) -> None:
 
 async def stop(db: Db, ref: Ref, trouble: str) -> None:
     await db.execute(f"update scans set trouble = $3 where {OWN}", *key(ref), trouble)
+
+
+async def delete_replies(db: Db, ref: Ref) -> None:
+    """They quote runs, and are needless once their readings are stored."""
+    await db.execute(f"delete from model_replies where {OWN} and starts_with(account, $3)", *key(ref), ACCOUNT)
 
 
 async def fired(db: Db, ref: Ref, version: int) -> Fired:

@@ -6,7 +6,7 @@ import pytest
 
 from strop.client.api import Api
 from strop.core.messages import Ref
-from strop.store import database, traffic
+from strop.store import database, ratings, traffic, trigger_state
 from tests.helpers.agents import ROUTER, jsonl, suite, topics
 from tests.helpers.dashboard_client import Visitor
 
@@ -106,6 +106,18 @@ async def test_a_selected_rating_is_no_complaint_about_a_rollout_and_no_share_of
     async with await database.connect(stack.database_url) as pool:
         served = await traffic.served(pool, Ref(workspace="default", agent=agent.name))
     assert {run.id: run.outcome for run in served} == {"billing0": "other", "billing1": "other", "billing2": "failed"}
+
+
+async def test_a_selected_rating_is_in_no_floor_and_not_in_the_judges_record(stack, register):
+    agent = register(cases=None, trigger={"floors": {"score": 0.5}})
+    agent.send_runs(runs(3))
+    scores = {"suspected": 0, "for_proposal": 0.1, "in_turn": 0.2}
+    agent.send([{"run": f"billing{n}", "score": scores[why], "picked_as": why} for n, why in enumerate(scores)])
+    agent.rest()
+    ref = Ref(workspace="default", agent=agent.name)
+    async with await database.connect(stack.database_url) as pool:
+        assert list((await trigger_state.scores(pool, ref, 1, 0, 10)).values()) == [0.2]
+        assert [rating.case.input for rating in await ratings.sample(pool, ref, 10)] == [runs(3)[2]["input"]]
 
 
 def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visitor):

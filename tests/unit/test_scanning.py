@@ -14,7 +14,7 @@ from strop.core.diagnose import scanning
 from strop.core.diagnose.scanning import DAY, Fired, Found, Rounds
 from strop.core.feedback.items import Feedback, Run
 from strop.engine.memory import MemoryAgent
-from strop.errors import InputError, OutageError, UnusableReplyError
+from strop.errors import BadRequestError, InputError, OutageError, UnusableReplyError
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 PLAIN = 'name = "a"\npurpose = "Help."\nentry = "a.py:f"\nmay_change = {"p.md" = "prompt"}\n'
@@ -39,6 +39,8 @@ class Scanned:
         shown = {name: json.loads(text) for name, text in re.findall(r'<data name="(\w+)">\n(.*)', user[0])}
         if fault := self.faults.pop(len(self.read), None):
             raise fault
+        if shown["answer"] == "too long":
+            raise BadRequestError("The prompt is too long.")
         self.read.append(shown["input"])
         return schema(explanation="Why.", score=float(shown["answer"] == "good"))
 
@@ -69,6 +71,20 @@ async def test_an_outage_loses_nothing_and_a_bad_reply_is_not_asked_for_again():
     assert (await scanned.agent.scan()).due == "7 suspected failures"
     await scanned.agent.scan()
     assert len(set(scanned.read)) == len(scanned.read) == 7
+
+
+async def test_a_run_that_the_server_refuses_holds_up_no_other():
+    scanned = Scanned(["too long", "bad"] * 20, most=100)
+    assert (await scanned.agent.scan()).due == "20 suspected failures"
+    assert await scanned.agent.cases.suspicions.draw(100) == []
+
+
+@pytest.mark.parametrize("count", [1, 40])
+async def test_a_server_that_refuses_every_run_uses_up_none(count):
+    scanned = Scanned(["too long"] * count, most=100)
+    with pytest.raises(BadRequestError):
+        await scanned.agent.scan()
+    assert await scanned.agent.cases.suspicions.used() == (0, 0)
 
 
 async def test_suspected_runs_are_no_ratings_and_keep_the_side_of_their_lot():
