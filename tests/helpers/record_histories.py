@@ -191,6 +191,17 @@ class Scenes:
             agent.send_runs([{"id": "one", "input": "billing 1", "output": "billing"}])
             wait_until(lambda: "suspects 0 of 1 run" in self.api.status(agent.name)["detail"])
 
+    def returning(self):
+        """A problem is fixed, and an owner's edit brings it back. A rule marks one run."""
+        agent = self._agent("returning")
+        agent.send_runs([{"id": "one", "input": "loans", "output": "Sorry, I cannot help with that."}])
+        agent.send(complaints("refund"))
+        agent.improve()
+        agent.wait_for(live_version=2, busy=False)
+        agent.edit(topics("cards"))
+        wait_until(lambda: "returned" in [problem["status"] for problem in self.api.problems(agent.name)])
+        agent.rest()
+
     def asking(self):
         """The workflows that serve one request."""
         agent = self._agent("asking")

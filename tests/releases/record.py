@@ -27,7 +27,7 @@ from tests.releases import surface
 ROOT = Path(__file__).parents[2]
 FOLDER = Path(__file__).parent / strop.__version__
 # These leave no path or address of this machine in the records.
-SCENES = ("reviewing", "cooling", "reverting", "refusing")
+SCENES = ("reviewing", "cooling", "reverting", "refusing", "returning")
 LISTS = ("versions", "cycles", "log", "lessons", "routing", "runs", "feedback", "cases")
 
 
@@ -57,7 +57,11 @@ def replies(http):
         for version in http.get(f"{base}/versions").json():
             paths += [f"{base}/{name}?version={version['version']}" for name in ("files", "report")]
         paths += [f"{base}/cycles/{number}" for number in range(1, http.get(base).json()["cycles"] + 1)]
-    return {path: http.get(path).raise_for_status().json() for path in paths}
+    found = {path: http.get(path).raise_for_status().json() for path in paths}
+    for path in (f"/v1/agents/{agent}/problems" for agent in SCENES):  # shares are of the last days, so they change
+        problems = http.get(path).raise_for_status().json()
+        found[path] = [{name: each[name] for name in each if not name.endswith("share")} for each in problems]
+    return found
 
 
 async def back_up(stack):
