@@ -29,7 +29,13 @@ def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api):
     page.dispatch_event("body", "keydown", {"key": "g", "repeat": True})
     page.keyboard.press("c")
     page.keyboard.type("bugs")
+    page.keyboard.press("Tab")
+    page.keyboard.type("sub")  # meant for the comment, but the JSON box is in between
     page.keyboard.press("Escape")
+    page.set_viewport_size({"width": 1280, "height": 500})
+    page.keyboard.press("g")
+    expect(page.get_by_role("alert")).to_contain_text("makes it a correction")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
     press("b", "Run billing2")
     press("g", "Run billing0")
     press("u", "Your rating is withdrawn")
@@ -47,6 +53,8 @@ def test_the_queue_is_worked_through_by_keyboard_alone(page, register, api):
     ]
 
     page.set_viewport_size({"width": 390, "height": 600})
+    page.goto(f"/w/default/{agent.name}/rate?id=billing2")
+    expect(page.get_by_role("heading", name="This run", exact=True)).to_be_in_viewport()
     page.goto(f"/w/default/{agent.name}/run?id=billing0")
     expect(page.get_by_text("the end").first).to_be_hidden()
     page.get_by_text("Show all 2,507 characters").first.click()

@@ -150,7 +150,7 @@ document.addEventListener("submit", async (event) => {
     return samePage ? location.reload() : location.assign(go);
   }
   form.removeAttribute("aria-busy");
-  form.append(notice(error));
+  form.appendChild(notice(error)).scrollIntoView({ block: "nearest" });
 });
 
 // A key that is held down must not rate what nobody has read. Shift is let through for digits, which may need it.
@@ -158,7 +158,8 @@ document.addEventListener("keydown", (event) => {
   const { key = "", target, shiftKey } = event;
   if (event.repeat || event.isComposing || event.ctrlKey || event.altKey || event.metaKey) return;
   const controls = [...document.querySelectorAll("[aria-keyshortcuts]")];
-  if (target.matches("input:not([type=checkbox]), textarea, select")) {
+  if (target.matches("input, textarea, select")) {
+    // A checkbox counts too: Tab stops on one between two text boxes, and the comment that follows must rate nothing.
     if (key === "Escape" && controls.length) target.blur();
     return;
   }
@@ -168,6 +169,7 @@ document.addEventListener("keydown", (event) => {
   if (!control.matches("summary")) return control.click();
   control.parentElement.open = true;
   control.parentElement.querySelector("textarea").focus();
+  control.closest("form").scrollIntoView({ block: "nearest" });
 });
 
 addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.removeAttribute("aria-busy"));
@@ -175,7 +177,7 @@ addEventListener("pageshow", () => document.querySelector("form[aria-busy]")?.re
 // In the queue a long conversation opens at the turn to be rated, and takes the focus so that the arrow keys scroll it.
 const talk = document.querySelector(".queue .talk");
 if (talk && talk.scrollHeight > talk.clientHeight) {
-  talk.scrollTop = document.getElementById("this-turn").offsetTop - talk.clientHeight / 4;
+  talk.scrollTop = document.getElementById("this-turn").offsetTop - talk.clientHeight / 8;
   talk.focus({ preventScroll: true });
 }
 
