@@ -142,3 +142,15 @@ def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visito
     agent.rest()
     case = api.change_case(agent.name, api.run(agent.name, "loans0")["case"])
     assert (case["expected"], case["complaint"]) == ("loans", False)
+
+
+def test_a_message_is_corrected_in_words_and_the_lists_show_words(register, visitor):
+    agent = register(cases=None)
+    home = f"/w/default/{agent.name}"
+    agent.send_runs([{"id": "chat", "input": "Hi", "output": [{"role": "assistant", "content": "Go away"}]}])
+    first = visitor.open(f"{home}/rate")
+    last = visitor.submit(first, "/rate", rating="bad", expected="Hello")
+    assert "You rated it bad before" in visitor.open(first.address).text
+    visitor.submit(last, "/rate/undo")
+    listed = visitor.open(f"{home}/feedback").text
+    assert "Takes back an earlier item withdrawal" in listed and "Hi Go away replaced expected Hello" in listed

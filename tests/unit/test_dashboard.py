@@ -10,7 +10,7 @@ from strop.core import validation
 from strop.core.agent.manifest import parse_manifest
 from strop.core.diagnose.introspection import amount, study
 from strop.core.explain.quality import Mark
-from strop.core.explain.record_filters import RunFilter
+from strop.core.explain.record_filters import RunFilter, holds, listed
 from strop.core.feedback.items import Run
 from strop.core.problems.views import Share
 from strop.errors import InputError
@@ -108,3 +108,24 @@ def test_a_report_names_every_abstention_for_people_and_none_for_a_model():
     assert report.abstentions.runs == [run.id for run in reversed(runs)]
     assert "and 3 more" in report.text() and "median 0.0401 ms" in report.text()
     assert "run-" not in str(report.for_a_model())
+
+
+ASKED = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Yes?"}]
+CALL = {"role": "assistant", "content": None, "tool_calls": [{"type": "function", "function": {"name": "find"}}]}
+
+
+@pytest.mark.parametrize("wrap", [list, lambda messages: {"messages": messages}])
+def test_a_conversation_is_listed_and_quoted_by_its_last_words(wrap):
+    asked = wrap([*ASKED, {"role": "user", "content": [{"type": "text", "text": "Where is it?"}]}])
+    output = wrap([CALL, {"role": "tool", "content": "nothing"}, {"role": "assistant", "content": "I don't know."}])
+    row = listed({"input": asked, "output": output, "expected": {"queue": 4}})
+    assert (row["input"], row["output"], row["expected"]) == ("Where is it?", "I don't know.", {"queue": 4})
+    assert pages.asked(asked) == "Where is it?"
+    run = Run(id="r", input=asked, output=output)
+    report = study(parse_manifest(router()["strop.toml"].encode()), {}, 1, [run], datetime.now(UTC))
+    assert [(each.input, each.what) for each in report.abstentions.examples] == [("Where is it?", "I don't know.")]
+
+
+def test_a_search_skips_the_markup_of_a_tool_call():
+    assert holds([CALL], "find") and not holds([CALL], "function")
+    assert holds({"type": "refund"}, "refund")

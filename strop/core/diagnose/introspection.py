@@ -14,6 +14,7 @@ from strop.core import warning_signs
 from strop.core.agent.manifest import Manifest
 from strop.core.agent.snapshot import Files
 from strop.core.diagnose import prompt_context, scanning, trouble
+from strop.core.feedback.conversations import last_words
 from strop.core.feedback.items import Run
 from strop.core.guard import tools
 from strop.core.safety.masking import mask
@@ -153,13 +154,15 @@ def _quoted(sign: Sign) -> list[str]:
     return lines + more * (len(sign.runs) > len(sign.examples))
 
 
-def _short(value: Json) -> str:
-    return clip(" ".join(as_text(prompt_context.shown(value)).split()), 120)
+def _short(value: Json, role: str = "user") -> str:
+    return clip(" ".join(as_text(prompt_context.shown(last_words(value, role))).split()), 120)
 
 
 def _sign(runs: Sequence[Run], what: Callable[[Run], Json]) -> Sign:
     """The last of `runs` are quoted."""
-    quoted = [Example(run=run.id, input=_short(run.input), what=_short(what(run))) for run in runs[-MOST_LISTED:]]
+    quoted = [
+        Example(run=run.id, input=_short(run.input), what=_short(what(run), "assistant")) for run in runs[-MOST_LISTED:]
+    ]
     return Sign(count=len(runs), examples=quoted[::-1], runs=[run.id for run in reversed(runs)])
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from strop.core.feedback.cases import Source
-from strop.core.feedback.conversations import is_message, is_transcript, is_users, said
+from strop.core.feedback.conversations import is_message, last_words
 from strop.core.feedback.items import Label
 from strop.core.values import Json, as_text, clip
 
@@ -109,9 +109,14 @@ def _folded(text: str) -> str:
     return text.casefold().translate(_STRAIGHT)
 
 
+def _is_markup(fields: dict[str, Json], name: str) -> bool:
+    """A message's role, or a `type` that only names the field beside it, as in `{"type": "text", "text": "Hi"}`."""
+    return is_message(fields) if name == "role" else name == "type" and as_text(fields[name]) in fields
+
+
 def _pieces(value: Json) -> Iterator[str]:
     if isinstance(value, dict):
-        value = [item for name, item in value.items() if not (name == "role" and is_message(value))]
+        value = [item for name, item in value.items() if not _is_markup(value, name)]
     if isinstance(value, list):
         for item in value:
             yield from _pieces(item)
@@ -120,15 +125,15 @@ def _pieces(value: Json) -> Iterator[str]:
 
 
 def listed(record: dict[str, Json]) -> dict[str, Json]:
-    """A record for a list. A long value becomes the start of its text, and a conversation its user's last words.
+    """A record for a list. A long value becomes the start of its text, and a conversation its last words.
 
     `clipped` names the values that were cut.
     """
     texts = {name: as_text(record[name]) for name in _FREE if record.get(name) is not None}
     long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
-    if is_transcript(record.get("input")):
-        asked = [message for message in record["input"] if is_users(message)] or record["input"]
-        long["input"] = clip(said(asked[-1]), LONGEST_LISTED)
+    for name, role in (("input", "user"), ("output", "assistant"), ("expected", "assistant")):
+        if (words := last_words(record.get(name), role)) is not record.get(name):
+            long[name] = clip(words, LONGEST_LISTED)
     return record | long | {"clipped": list(long)}
 
 

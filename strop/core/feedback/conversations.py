@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from strop.core.values import Json, as_text, digest
+from strop.core.values import Json, as_text, digest, texts_in
 
 MOST_EARLIER_TURNS = 200
 
@@ -24,6 +24,18 @@ def said(message: dict[str, Json]) -> Json:
         if all(isinstance(text, str) for text in texts):
             return "".join(map(str, texts))
     return message if content is None else content
+
+
+def last_words(value: Json, role: str) -> Json:
+    """What `role` said last, for a list that has no room for a conversation. Any other value stands for itself."""
+    held = value.get("messages", [value]) if isinstance(value, dict) else value
+    if not is_transcript(held):
+        return value
+    own = [each for each in held if (is_users(each) if role == "user" else each.get("role") == role)]
+    for message in reversed(own):
+        if words := " ".join(text for name, text in texts_in(message.get("content")) if name in ("", "text")):
+            return words
+    return said((own or held)[-1])
 
 
 def cut(transcript: Json) -> tuple[Json, Json] | None:

@@ -17,9 +17,10 @@ import strop
 from strop.core.agent.manifest_schema import NAME
 from strop.core.cost import dollars
 from strop.core.diagnose.introspection import amount
+from strop.core.feedback.conversations import last_words
 from strop.core.lifecycle import Status
 from strop.core.messages import Ref
-from strop.core.values import Json, as_text, clip, counted, storable, texts_in
+from strop.core.values import Json, as_text, clip, counted, storable
 from strop.errors import InputError
 from strop.server.body_limits import BODY_BYTES
 from strop.server.context import Called, Caller, Subject
@@ -188,12 +189,7 @@ async def compile_templates() -> None:
 
 def asked(value: Json) -> str:
     """An input on one line. Of a conversation, that is what the user said last."""
-    turns = value.get("messages") if isinstance(value, dict) else value
-    for turn in reversed(turns) if isinstance(turns, list) else ():
-        if isinstance(turn, dict) and turn.get("role") == "user":
-            value = " ".join(text for name, text in texts_in(turn.get("content")) if name != "type") or value
-            break
-    return " ".join(as_text(value)[:1_000].split()) or "(blank)"
+    return " ".join(as_text(last_words(value, "user"))[:1_000].split()) or "(blank)"
 
 
 def ago(time: datetime) -> str:
@@ -217,6 +213,7 @@ templates.globals |= {"link": link, "temporal_link": temporal_link, "release": s
 templates.filters |= {
     "ago": ago,
     "asked": asked,
+    "answered": partial(last_words, role="assistant"),
     "clip": clip,
     "amount": amount,
     "counted": counted,

@@ -7,7 +7,9 @@ from typing import Annotated, Literal
 from fastapi import Form, Query, Request
 from fastapi.responses import RedirectResponse, Response
 
+from strop.core.diagnose.prompt_context import shown
 from strop.core.explain.quality import DAY, Span
+from strop.core.feedback.conversations import last_words
 from strop.core.feedback.items import parse
 from strop.core.problems.problem import Status, current
 from strop.core.problems.views import RECENT_DAYS, Detail
@@ -55,6 +57,7 @@ async def problem(request: Request, about: About, number: api.Number, by: Axis |
         return RedirectResponse(_address(about, found.id), 303)
     others = [each for each in current(await problems.load(pool, ref, with_cases=False)) if each.id != number]
     axis = by or _most_telling(found)
+    kept = await cases.by_id(pool, ref, [*found.regression_cases, *(each.case for each in found.examples)])
     return pages.render(
         request,
         "problem.html",
@@ -63,7 +66,8 @@ async def problem(request: Request, about: About, number: api.Number, by: Axis |
         axis=axis,
         plot=await _plot(about, found, axis),
         suspicions=await suspicions.of_runs(pool, ref, [each.run for each in found.examples if each.run]),
-        regression=list((await cases.by_id(pool, ref, found.regression_cases)).values()),
+        regression=[kept[name] for name in found.regression_cases if name in kept],
+        inputs={name: shown(last_words(case.input, "user"), case.authors) for name, case in kept.items()},
         others=others[-MOST_TO_MERGE:],
     )
 

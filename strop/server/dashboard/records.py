@@ -50,6 +50,10 @@ def _took(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.4g} s"
 
 
+def _is_withdrawal(item: dict[str, Json]) -> bool:
+    return bool(item["replaces"]) and all(item[name] is None for name in ("input", "score", "expected", "comment"))
+
+
 def _editable(value: Json) -> tuple[str, bool] | None:
     """A value for a text box, and whether it stands there as JSON. A browser would alter these two characters."""
     plain = value is None or (isinstance(value, str) and not {"\r", "\0"} & set(value))
@@ -153,7 +157,8 @@ async def run_values(about: Subject, found: records.Rated) -> dict[str, Json]:
 
 
 def _is_structured(found: records.Rated) -> bool:
-    return found.output is not None and not isinstance(found.output, str)
+    """A person corrects a message in words, whatever its wrapping."""
+    return not isinstance(conversations.last_words(found.output, "assistant"), str | None)
 
 
 async def _suspicion(about: Subject, run: str) -> Suspicion | None:
@@ -349,5 +354,5 @@ async def retire(request: Request, about: About, name: RunId, retired: Ticked) -
 
 
 pages.templates.filters |= {"pretty": _pretty, "took": _took, "entries": transcript.entries, "shell": shlex.quote}
-pages.templates.tests["transcript"] = conversations.is_transcript
+pages.templates.tests |= {"transcript": conversations.is_transcript, "withdrawal": _is_withdrawal}
 pages.templates.globals |= {"pass_mark": PASS_MARK, "sign_words": DESCRIPTIONS, "longest_shown": LONGEST_SHOWN}
