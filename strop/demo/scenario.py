@@ -197,7 +197,12 @@ class Scenario:
         counts = Counter(run.version or 0 for _, run in served)
         shares = ", ".join(f"v{version} routes {count:,}" for version, count in sorted(counts.items()))
         self._say(f"  {shares}. The team confirms {right:,} and corrects {len(wave) - right:,}.")
+        cycles = self._api.status(AGENT)["cycles"]
         self._rate(served)
+        if self._api.status(AGENT)["cycles"] == cycles and right < len(wave):
+            self._say("  That is too few failures for the trigger, so the owner asks for a cycle.")
+            self._api.improve(AGENT)
+            self._follow()
 
     def _roll_out(self, fresh: Iterator[Ticket]) -> Served:
         """Keep traffic coming until the live version is stable. Return the runs of the fresh tickets."""

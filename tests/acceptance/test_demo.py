@@ -63,6 +63,7 @@ def test_the_router_learns_and_the_harmful_edit_is_reverted(user: Stack, tempora
     assert result["published"] >= 1
     assert result["reverted"] == 1
     assert re.search(r"(?s)problem 1 .* is open: cycle 1.*problem 1 .* is fixed in v2", story)
+    assert "cycle 2" not in story
     told = re.search(r"touched (\d+) of (\d+) tickets, on (\d+)% of traffic at most", story)
     assert told
     assert 0 < result["tickets_touched"] == int(told[1]) < int(told[2]) / 2
