@@ -68,12 +68,23 @@ def _passes(run: Scored) -> bool:
 
 
 async def _usable(ports: Ports, manifest: Manifest, problems: Sequence[Problem], names: Sequence[str]) -> list[Case]:
-    """A suspected run is stored as no case of its own, so it is read again as its diagnosis had it."""
+    """A suspected run is stored as no case of its own, so it is read again as its diagnosis had it.
+
+    An unrated run's case lapses when the sample moves on or the run expires. It still guards the fix that it proved.
+    """
     found = await ports.cases.by_id(names) if manifest.runnable else {}
     members = [each.cases[name] for each in problems for name in found if name in each.cases]
     for version in {member.version for member in members if member.suspected_run}:
         found |= {case.id: case for case in await ports.cases.suspected(version) if case.id in found}
-    return [case for name in names if (case := found.get(name)) and case.scorable(manifest) and not case.retired]
+    guards = {
+        name
+        for problem in problems
+        for check in problem.checks
+        for name in check.cases
+        if name in problem.cases and problem.cases[name].suspected_run
+    }
+    usable = [case for name in names if (case := found.get(name)) and case.scorable(manifest) and not case.struck]
+    return [case for case in usable if not case.retired or case.unrated or case.id in guards]
 
 
 async def _suspects(

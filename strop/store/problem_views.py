@@ -37,7 +37,7 @@ async def detail(db: Db, ref: Ref, number: int) -> Detail:
         **dict(entry),
         examples=await _examples(db, ref, problem),
         days=[Day(day=day, **days.shares(problem.id, [day])) for day in days.with_runs],
-        by_version=await _by_version(db, ref, problem.id),
+        by_version=await _by_version(db, ref, problem.id, days),
         attempts=_attempts(problem, await _versions(db, ref), await _states(db, ref, problem)),
         seen_in=[sighting.cycle for sighting in problem.sightings],
         regression_cases=list(rules.standing(problem, releases).regression),
@@ -59,10 +59,9 @@ async def _listed(db: Db, ref: Ref, known: Collection[Problem], releases: Releas
         found.append(
             Listed(
                 **counts[problem.id],
-                **problem.model_dump(
-                    include={"summary", "severity", "where", "out_of_reach", "advice", "ignored", "next"}
-                ),
+                **problem.model_dump(include={"summary", "severity", "where", "out_of_reach", "advice", "ignored"}),
                 **days.shares(problem.id, days.with_runs),
+                next=problem.next and now.status != "fixed",
                 status=now.status,
                 detail=now.detail,
                 fixed_in=now.fixed_in,
@@ -77,20 +76,23 @@ async def _listed(db: Db, ref: Ref, known: Collection[Problem], releases: Releas
 class _Days:
     """Counts by name and day: of the agent, of all its problems together, and of each."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: datetime) -> None:
+        self.start = start
+        self._scanned: list[suspicions.Day] = []
         self._counts: Counter[tuple[object, str, date]] = Counter()
         self.with_runs: list[date] = []
 
     @classmethod
     async def since(cls, db: Db, ref: Ref, days: int, only: int | None = None) -> "_Days":
         start = datetime.combine(datetime.now(UTC).date() - timedelta(days=days - 1), time(), UTC)
-        self = cls()
+        self = cls(start)
         query = f"select at, name, count from quality where {OWN} and grain = 86400 and at >= $3"
         for at, name, count in await db.fetch(query, *key(ref), int(start.timestamp())):
             self._counts["agent", name, datetime.fromtimestamp(at, UTC).date()] += count
-        for scanned in await suspicions.by_day(db, ref, start):
-            self._counts["agent", "read", scanned.day] = scanned.read
-            self._counts["agent", "suspected", scanned.day] = scanned.suspected
+        self._scanned = await suspicions.by_day(db, ref, start)
+        for scanned in self._scanned:
+            self._counts["agent", "read", scanned.day] += scanned.read
+            self._counts["agent", "suspected", scanned.day] += scanned.suspected
         rows = await db.fetch(
             f"""select case when problem = coalesce($4, problem) then problem end as problem, day,
                        sum(reported - selected)::bigint as reported, sum(runs)::bigint as runs,
@@ -107,6 +109,11 @@ class _Days:
         self.with_runs = sorted({day for whose, name, day in self._counts if (whose, name) == ("agent", "runs")})
         return self
 
+    def scanned_on(self, version: int) -> tuple[int, int]:
+        """How many of its runs the scan drew, and how many of those the judge suspects."""
+        days = [each for each in self._scanned if each.version == version]
+        return sum(each.read for each in days), sum(each.suspected for each in days)
+
     def shares(self, problem: int, days: Iterable[date]) -> dict[str, Share | None]:
         def total(whose: object, name: str) -> int:
             return sum(self._counts[whose, name, day] for day in days)
@@ -119,23 +126,37 @@ class _Days:
         }
 
 
-async def _by_version(db: Db, ref: Ref, problem: int) -> list[OnVersion]:
+async def _by_version(db: Db, ref: Ref, problem: int, days: _Days) -> list[OnVersion]:
     rows = await db.fetch(
         f"""
-        select version, traffic.runs, coalesce(own, 0) as own, failures - coalesce(sorted, 0) as unsorted from (
+        select version, traffic.runs, coalesce(own, 0) as own, failures - coalesce(sorted, 0) as unsorted,
+               coalesce(own_drawn, 0) as own_drawn, coalesce(drawn, 0) as drawn from (
             select version, coalesce(sum(count) filter (where name = 'runs'), 0)::bigint as runs,
                    coalesce(sum(count) filter (where name = 'failures'), 0)::bigint as failures
             from quality where {OWN} and grain = 0 group by 1 order by 1 desc limit {MOST_VERSIONS}
         ) traffic left join (
             select version, sum(reported - selected)::bigint as sorted,
-                   sum(runs) filter (where problem = $3)::bigint as own
+                   sum(runs) filter (where problem = $3)::bigint as own,
+                   sum(drawn) filter (where day >= $4)::bigint as drawn,
+                   sum(drawn) filter (where day >= $4 and problem = $3)::bigint as own_drawn
             from problem_days where {OWN} group by 1
         ) filed using (version) order by version
         """,
         *key(ref),
         problem,
+        days.start.date(),
     )
-    return [OnVersion(version=version, share=Share.of("reported", *counts)) for version, *counts in rows]
+    found = []
+    for version, runs, own, unsorted, own_drawn, drawn in rows:
+        read, suspected = days.scanned_on(version)
+        found.append(
+            OnVersion(
+                version=version,
+                share=Share.of("reported", runs, own, unsorted),
+                scan_share=Share.of("scan", read, own_drawn, suspected - drawn),
+            )
+        )
+    return found
 
 
 async def _versions(db: Db, ref: Ref) -> dict[str, list[Json]]:
@@ -182,7 +203,8 @@ async def _examples(db: Db, ref: Ref, problem: Problem) -> list[Example]:
             continue
         report = await _report(db, ref, case)
         query = "select id, version, body from runs where (workspace, agent, id) = ($1, $2, $3)"
-        run = await db.fetchrow(query, *key(ref), report["run"] if report else member.get("suspected_run"))
+        failed = report["run"] if report else None if member.get("in_sandbox") else member.get("suspected_run")
+        run = await db.fetchrow(query, *key(ref), failed)
         said = (run["body"] if run else {}) | (report["body"] if report else {})
         texts = {"input": case.input, "expected": case.expected, "output": said.get("output")}
         texts["comment"] = said.get("comment")

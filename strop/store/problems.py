@@ -88,7 +88,8 @@ async def mark_followed(db: Db, ref: Ref, revision: int) -> None:
     await db.execute(f"update problems set followed = $3 where {OWN} and followed < $3", *key(ref), revision)
 
 
-_MEMBERS = "unnest($3::int[], $4::text[], $5::int[], $6::text[]) as member (problem, case_id, since, suspected_run)"
+_MEMBERS = """unnest($3::int[], $4::text[], $5::int[], $6::text[], $7::bool[])
+    as member (problem, case_id, since, suspected_run, in_sandbox)"""
 _AT_THE_TIME = "since > version, abs(since - version), problem"
 _REPORTS = f"""(
     select * from {rows_with("feedback", "case_id", "member.case_id")} f where failure and not (replaced or ungraded)
@@ -100,7 +101,7 @@ async def recount(pool: Pool, ref: Ref) -> None:
     async with transaction(pool) as db:
         await lock(db, ref)
         rows = [
-            (problem.id, name, member.version, member.suspected_run)
+            (problem.id, name, member.version, member.suspected_run, member.in_sandbox)
             for problem in await load(db, ref)
             for name, member in problem.cases.items()
         ]
@@ -146,9 +147,9 @@ async def recount(pool: Pool, ref: Ref) -> None:
                            where silent and suspected_run is not null and not {is_rated("member.suspected_run")}
                        ) as suspected
                 from {_MEMBERS}, lateral (
-                    select not exists {_REPORTS} and not exists (
+                    select not exists {_REPORTS} and (in_sandbox or not exists (
                         select from case_subjects where {OWN} and case_id = member.case_id and rated
-                    ) as silent
+                    )) as silent
                 ) found group by 1
             ) counts where {OWN} and id = counts.problem
             """,

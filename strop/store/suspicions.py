@@ -149,9 +149,10 @@ async def newest(db: Db, ref: Ref, limit: int, before: int | None = None) -> dic
 
 @dataclass(frozen=True)
 class Day:
-    """The random part of one day's runs, in UTC."""
+    """The random part of one version's runs on one day, in UTC."""
 
     day: date
+    version: int
     read: int
     suspected: int  # by the judge
 
@@ -160,8 +161,9 @@ async def by_day(db: Db, ref: Ref, since: datetime) -> list[Day]:
     """Oldest first, without the days on which none was read."""
     rows = await db.fetch(
         f"""
-        select (at at time zone 'UTC')::date as day, count(*) as read, count(*) filter (where score < $4) as suspected
-        from suspicions where {OWN} and drawn and at >= $3 and score is not null group by 1 order by 1
+        select (at at time zone 'UTC')::date as day, version, count(*) as read,
+               count(*) filter (where score < $4) as suspected
+        from suspicions where {OWN} and drawn and at >= $3 and score is not null group by 1, 2 order by 1
         """,
         *key(ref),
         since,

@@ -1,6 +1,7 @@
 """Problems from cycle to cycle, on the in-memory ports."""
 
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -14,7 +15,7 @@ from strop.core.problems import problem as rules
 from strop.core.problems.problem import Check, Problem, Releases, Sighting
 from strop.engine import diagnose, gate
 from strop.engine.evidence import scope_of
-from strop.engine.memory import MemoryAgent
+from strop.engine.memory import MemoryAgent, MemorySuspicions
 from strop.errors import InputError, NotFoundError, RefusedError
 from tests.helpers.agents import complaints, packed, router, topics
 from tests.helpers.in_memory import ScriptedModel, local_modelled
@@ -276,7 +277,9 @@ async def test_a_problem_that_strop_may_not_fix_stays_with_its_advice(where, rea
     assert (problem.out_of_reach, problem.advice, await statuses(agent)) == (reach, "Mend the parser.", ["open"])
 
 
-async def test_a_problem_that_only_the_scan_finds_is_suspected_and_can_be_fixed():
+async def judged_agent(runs, output, **manifest):
+    """Nobody has rated its runs, none of which has an expected answer."""
+
     def grade(request):
         return {"explanation": "e", "score": float("unknown" not in section(request, "answer")[0])}
 
@@ -287,19 +290,47 @@ async def test_a_problem_that_only_the_scan_finds_is_suspected_and_can_be_fixed(
             return await super().ask(task, system, user, schema, **options)
 
     analysis = scripted(analysis=lambda request: one_cause(request) | {"worth_fixing": []})
-    agent = local_modelled(
-        model=Model(analysis), feedback=[], scorer="judge", purpose="Route.", scan={"runs_per_day": 9}
-    )
-    manifest = manifest_of(agent.files)
-    for number in range(9):
-        run = Run(id=number, version=1, input=f"refunds {number}", output="unknown")
-        agent.cases.add_run(manifest, run, agent.clock())
-    await agent.scan()
+    agent = local_modelled(model=Model(analysis), feedback=[], scorer="judge", purpose="Route.", **manifest)
+    for number in range(runs):
+        run = Run(id=number, version=1, input=f"refunds {'abcdefgh'[number % 8] * (3 + number)}", output=output)
+        agent.cases.add_run(manifest_of(agent.files), run, agent.clock())
+    return agent
+
+
+@pytest.mark.parametrize("found_by", ["scan", "sandbox"])
+async def test_an_unrated_failure_is_suspected_and_guards_its_fix_after_its_run_has_gone(found_by):
+    if found_by == "scan":
+        agent = await judged_agent(9, "unknown", scan={"runs_per_day": 9}, trial={"unrated": 0})
+        await agent.scan()
+    else:
+        agent = await judged_agent(40, "billing")  # which no rule marks
     await agent.improve()
     (problem,) = agent.problems.known
     assert problem.cases and all(member.suspected_run for member in problem.cases.values())
+    assert {member.in_sandbox for member in problem.cases.values()} == {found_by == "sandbox"}
     await register(agent, {"prompt.md": agent.files["prompt.md"].text + "refunds"})
     assert await statuses(agent) == ["fixed"]
+
+    agent.cases.runs.clear()  # they have expired, and the sample has moved on
+    agent.cases.suspicions = MemorySuspicions(agent.cases.runs)
+    agent.cases.cases = {name: replace(case, retired=True) for name, case in agent.cases.cases.items()}
+    await register(agent, without_refunds(agent))
+    assert await statuses(agent) == ["returned"]
+
+
+@pytest.mark.parametrize(
+    ("checks", "status", "detail"),
+    [
+        ([], "open", "seen only on v2, which was reverted, but not yet shown to be gone"),
+        ([Check(snapshot="a", mends=False)], "open", "last seen on v1"),
+        ([Check(snapshot="a", mends=True)], "fixed", "gone since v2 was reverted"),
+    ],
+)
+def test_a_problem_of_a_reverted_version_says_what_the_live_one_does(checks, status, detail):
+    seen = [Sighting(cycle=1, version=2, snapshot="b")]
+    problem = Problem(id=1, summary="s", severity="low", sightings=seen, checks=checks)
+    now = rules.standing(problem, Releases({1: "a"}, reverted={2: "b"}))
+    assert (now.status, now.detail) == (status, detail)
 
 
 def test_merged_problems_are_fixed_only_if_both_were():

@@ -140,8 +140,11 @@ class Filing:
         seen, now = self._seen, standing(problem, self._now)
         evidence = self._since_its_fix(problem, cases, now.fixed_in, now.regression) if now.fixed_in else cases
         for name in cases:
-            run = (case := self._cases.get(name)) and self._failures[name].suspected and case.run
-            problem.cases.setdefault(name, Member(version=seen.version)).suspected_run = run or None
+            member, failure = problem.cases.setdefault(name, Member(version=seen.version)), self._failures[name]
+            if case := self._cases.get(name):
+                # An unrated run has no right answer, so short of a crash only the judge's word is against it.
+                is_suspected = failure.suspected or (case.unrated and not failure.error)
+                member.suspected_run, member.in_sandbox = case.run if is_suspected else None, case.failed_on is None
         problem.cases = dict([*problem.cases.items()][-MOST_CASES:])
         if evidence:
             is_same = problem.sightings and problem.sightings[-1].version == seen.version
@@ -151,9 +154,11 @@ class Filing:
                 older = problem.sightings
                 problem.sightings = [*older[:1], *older[1:][2 - MOST_KEPT :], seen]
 
-    def _worth_showing(self, name: str) -> tuple[bool, bool, int]:
-        case = self._cases.get(name)
-        return not (case and case.labelled), bool(self._failures[name].suspected), -case.seq if case else 0
+    def _worth_showing(self, name: str) -> tuple[bool, bool, bool, int]:
+        """Corrections first, then reports, and last the unrated runs that have no failing answer on record."""
+        if not (case := self._cases.get(name)):
+            return True, True, True, 0
+        return not case.labelled, case.unrated, bool(self._failures[name].suspected), -case.seq
 
     def _since_its_fix(
         self, problem: Problem, cases: Sequence[str], fixed_in: int, regression: Collection[str]

@@ -30,6 +30,7 @@ class Member(BaseModel):
 
     version: int  # that was live when it was filed
     suspected_run: str | None = None  # nobody reported this run, and a rule or the judge suspects it
+    in_sandbox: bool = False  # it failed when Strop ran it, and is not known to have failed in production
 
 
 class Sighting(BaseModel):
@@ -154,7 +155,7 @@ def standing(problem: Problem, releases: Releases) -> Standing:
     elif fixed_in == releases.live and releases.in_stages:
         status, detail = "fix_waiting", f"v{fixed_in} fixes it, and is rolling out"
     elif fixed_in:
-        status, detail = "fixed", f"fixed in v{fixed_in}"
+        status, detail = "fixed", _how_fixed(problem, releases, fixed_in)
     elif aimed:
         status, detail = "fix_waiting", f"cycle {max(aimed)}'s proposal addresses it, and waits"
     elif returned_in:
@@ -163,9 +164,25 @@ def standing(problem: Problem, releases: Releases) -> Standing:
         status, detail = "open", f"v{untested} was aimed at it, but no trial could show that it is mended"
     else:
         reach = {"frozen": "in a frozen file", "outside": "outside the agent"}.get(problem.out_of_reach or "")
-        last = f"last seen on v{problem.sightings[-1].version}" if problem.sightings else "not fixed yet"
+        last = _last_seen(problem, releases, known_in)
         status, detail = "open", f"Strop may not fix it: the cause is {reach}" if reach else last
     return Standing(status, detail, fixed_in, returned_in, known_in, regression)
+
+
+def _how_fixed(problem: Problem, releases: Releases, fixed_in: int) -> str:
+    """A version that is older than the problem has not fixed it."""
+    seen = [sighting.version for sighting in problem.sightings]
+    if seen and fixed_in < min(seen) and max(seen) in releases.reverted:
+        return f"gone since v{max(seen)} was reverted"
+    return f"fixed in v{fixed_in}"
+
+
+def _last_seen(problem: Problem, releases: Releases, known_in: int | None) -> str:
+    if known_in:
+        return f"last seen on v{known_in}"
+    if problem.sightings:
+        return f"seen only on v{problem.sightings[-1].version}, which was reverted, but not yet shown to be gone"
+    return "not fixed yet"
 
 
 def rank(status: Status, severity: Severity, failures: int) -> tuple[int, int, int]:

@@ -47,7 +47,7 @@ class Listed(BaseModel):
     status: Status
     detail: str = Field(description="Why it has this status.")
     failures: int = Field(description="Reported failures, and study cases that fail with no report. None is suspected.")
-    suspected: int = Field(description="Study cases that only a rule or the judge has marked.")
+    suspected: int = Field(description="Unrated runs that only a rule or the judge finds bad.")
     share: Share | None = Field(description=f"Reported, in the last {RECENT_DAYS} days. Null with no runs.")
     scan_share: Share | None = Field(description="The same by the scan's random part. Null if it read none.")
     where: str | None
@@ -85,6 +85,7 @@ class Day(BaseModel):
 class OnVersion(BaseModel):
     version: int
     share: Share | None
+    scan_share: Share | None = Field(None, description=f"In the last {SHOWN_DAYS} days.")
 
 
 class Attempt(BaseModel):
