@@ -6,13 +6,19 @@ from typing import Annotated
 import typer
 
 from strop.cli.common import AgentName, JsonFlag, connect, emit, table
-from strop.core.problems.views import RECENT_DAYS, Attempt, Detail, Listed, Share
-from strop.core.values import clip, counted
+from strop.core.feedback.conversations import is_transcript, said
+from strop.core.problems.views import RECENT_DAYS, Attempt, Detail, Example, Listed, Share
+from strop.core.values import Json, as_text, clip, counted
 from strop.errors import InputError
 
 LONGEST_SUMMARY = 90
+LONGEST_TEXT = 200
 SHOWN_DAYS = 14
-_RANGE = "A share is a range, since failures that are held out or not yet studied may belong to any problem."
+SHOWN_TURNS = 4
+_COUNTS = (
+    "Counts change when a cycle studies new failures. The top of a share's range adds the failures that are in no "
+    "problem, such as held-out ones."
+)
 
 
 def problems(
@@ -39,7 +45,8 @@ def problems(
             return emit(as_json, found, _list(agent, [Listed.model_validate(each) for each in found]))
         if ignore is not None:
             reply = api.ignore_problem(agent, number, ignore)
-            text = f"Problem {number} is ignored. No cycle aims at it, and its failures are still counted."
+            text = f"Problem {number} is ignored. No new cycle aims at it, and its failures are still counted."
+            text += " Its regression cases are no longer run." * bool(reply["fixed_in"])
         elif unignore:
             reply = api.unignore_problem(agent, number)
             text = f"Problem {number} is not ignored. It is {reply['status']}: {reply['detail']}."
@@ -55,15 +62,15 @@ def problems(
 
 def _list(agent: str, found: list[Listed]) -> str:
     if not found:
-        return f"{agent} has no known problem. A cycle's diagnosis adds them."
+        return f"{agent} has no known problem. Cycles find them: `strop improve {agent}` starts one now."
     columns: dict[str, list[object]] = {
         "#": [each.id for each in found],
         "status": [each.status + " (next)" * each.next for each in found],
         "severity": [each.severity for each in found],
         "failures": [f"{each.failures:,}" for each in found],
         "suspected": [each.suspected or "" for each in found],
-        "reported share": [each.share.range if each.share else "" for each in found],
-        "scanned share": [each.scan_share.range if each.scan_share else "" for each in found],
+        "reported share": [_known(each.share) for each in found],
+        "scanned share": [_known(each.scan_share) for each in found],
         "version": [f"v{n}" if (n := each.fixed_in or each.returned_in) else "" for each in found],
         "summary": [clip(" ".join(each.summary.split()), LONGEST_SUMMARY) for each in found],
     }
@@ -71,16 +78,51 @@ def _list(agent: str, found: list[Listed]) -> str:
     lines = [table([list(shown), *zip(*shown.values(), strict=True)]), ""]
     lines += [f"Advice on {p.id}: {p.advice}" for p in found if p.advice and p.status in ("open", "returned")]
     if any("share" in name for name in shown):
-        lines.append(f"Shares are of the last {RECENT_DAYS} days' runs. {_RANGE}")
-    return "\n".join([*lines, f"`strop problems {agent} N` shows one in full."])
+        lines.append(f"Shares are of the last {RECENT_DAYS} days' runs, on all versions.")
+    return "\n".join([*lines, _COUNTS, f"`strop problems {agent} N` shows one in full, and whether a fix worked."])
 
 
-def _share(share: Share) -> str:
-    return f"{share.range} of {counted(share.runs, 'run')}" + " drawn by the scan" * (share.basis == "scan")
+def _known(share: Share | None) -> str:
+    return share.range if share and share.at_most else ""
+
+
+def headline(agent: str, found: list[Json]) -> list[str]:
+    """For `strop status`: each problem that has come back, and how many more are open."""
+    lines = [
+        f"Problem {each['id']} has come back in v{each['returned_in']}: see `strop problems {agent} {each['id']}`."
+        for each in found
+        if each["status"] == "returned"
+    ]
+    if count := sum(each["status"] == "open" for each in found):
+        lines.append(f"It has {counted(count, 'open problem')}: see `strop problems {agent}`.")
+    return lines
+
+
+def _shares(rows: list[tuple[object, Share | None, Share | None]]) -> str:
+    """Without a column that has no runs."""
+    cells = [[name, *(f"{s.range} of {counted(s.runs, 'run')}" if s else "" for s in shares)] for name, *shares in rows]
+    columns = zip(["", "reported", "suspected, in the scan's random part"], *cells, strict=True)
+    return table([*zip(*(column for column in columns if any(column[1:])), strict=True)])
+
+
+def _example(example: Example) -> str:
+    """A conversation's last turns are those that matter."""
+    turns = example.input if is_transcript(example.input) else []
+    rows = [("…", counted(len(turns) - SHOWN_TURNS, "earlier message"))] * (len(turns) > SHOWN_TURNS)
+    rows += [(turn.get("role", "item"), said(turn)) for turn in turns[-SHOWN_TURNS:]] or [("input", example.input)]
+    rows += [(name, getattr(example, name)) for name in ("output", "expected", "comment")]
+    name = f"run {example.run}" if example.run else f"case {example.case}"
+    lines = [
+        (" ".join(f"{label}:".split()), clip(" ".join(as_text(value).split()), LONGEST_TEXT))
+        for label, value in rows
+        if value is not None
+    ]
+    return f"{name}{' (suspected)' * example.suspected}\n{textwrap.indent(table(lines), '  ')}"
 
 
 def _attempt(attempt: Attempt) -> str:
-    did = {True: "mends it", False: "does not mend it", None: "no trial could tell"}[attempt.mends]
+    failed = "does not mend it" if attempt.cycle else "brings it back"
+    did = {True: "mends it", False: failed, None: "no trial could tell"}[attempt.mends]
     whose = f"cycle {attempt.cycle}" if attempt.cycle else "the owner's edit"
     fate = f"v{attempt.version}{', reverted' * attempt.reverted}" if attempt.version else attempt.state
     return f"{whose} ({fate}): {did}"
@@ -94,24 +136,14 @@ def _detail(problem: Detail) -> str:
         "Advice": problem.advice,
         "Failures": f"{problem.failures:,}" + f", and {problem.suspected:,} suspected" * bool(problem.suspected),
         "Seen in": ", ".join(f"cycle {number}" for number in problem.seen_in[-10:]),
-        "Regression": " ".join(name[:12] for name in problem.regression_cases),
+        "Regression": " ".join(problem.regression_cases),
     }
-    days = [(day.day, *(_share(s) if s else "" for s in (day.share, day.scan_share))) for day in problem.days]
-    examples = [
-        f"{f'run {each.run}' if each.run else f'case {each.case[:12]}'}{' (suspected)' * each.suspected}\n"
-        + "\n".join(
-            f"  {name}: {clip(value, 200)!r}"
-            for name in ("input", "output", "expected", "comment")
-            if (value := getattr(each, name)) is not None
-        )
-        for each in problem.examples
-    ]
     sections = {
         "Changes": "\n".join(map(_attempt, problem.attempts)),
-        "Reported, by version": table([(f"v{v.version}", _share(v.share)) for v in problem.by_version if v.share]),
-        "By day": table(days[-SHOWN_DAYS:]),
-        "Examples": "\n".join(examples),
+        "By version": _shares([(f"v{v.version}", v.share, v.scan_share) for v in problem.by_version if v.share]),
+        "By day": _shares([(day.day, day.share, day.scan_share) for day in problem.days[-SHOWN_DAYS:]]),
+        "Examples": "\n".join(map(_example, problem.examples)),
     }
     parts = [f"Problem {problem.id}: {problem.summary}", table([row for row in facts.items() if row[1]])]
     parts += [f"{title}:\n{textwrap.indent(text, '  ')}" for title, text in sections.items() if text]
-    return "\n\n".join([*parts, *[_RANGE] * bool(days)])
+    return "\n\n".join([*parts, _COUNTS])

@@ -23,6 +23,8 @@ def runs(
     search: Search = None,
     version: Annotated[int | None, typer.Option(metavar="N", parser=version_number, help="Only its runs.")] = None,
     crashed: Annotated[bool, typer.Option("--crashed", help="Only those that crashed.")] = False,
+    suspected: Annotated[bool, typer.Option("--suspected", help="Only those that a rule or the judge marked.")] = False,
+    rated: Annotated[bool | None, typer.Option("--rated/--unrated", help="Only those with a rating, or none.")] = None,
     key: Key = None,
     limit: Limit = 20,
     as_json: JsonFlag = False,
@@ -31,15 +33,16 @@ def runs(
 
     Example: strop runs router --search refund
     """
+    marks = {"crashed": crashed or None, "suspected": suspected or None, "rated": rated}
     with connect() as api:
-        found = _gather(api.runs, agent, limit, search=search, version=version, crashed=crashed or None, key=key)
+        found = _gather(api.runs, agent, limit, search=search, version=version, key=key, **marks)
     rows = [
         (
             run["id"],
             f"v{run['version']}",
             _cell(run["input"]),
             _cell(f"crashed: {run['error']}" if run["error"] else run["output"]),
-            _cell(f"by a {by}: {run['suspected_because']}") if (by := run.get("suspected")) else "",
+            _cell(f"by a {by}: {run['suspected_because']}", 100) if (by := run.get("suspected")) else "",
         )
         for run in found
     ]
@@ -102,8 +105,8 @@ def _standing(case: Json) -> str:
     return ", ".join(["held out" if case["held_out"] else "study", *marks])
 
 
-def _cell(value: Json) -> str:
-    return "" if value is None else clip(" ".join(as_text(value).split()), 40)
+def _cell(value: Json, longest: int = 40) -> str:
+    return "" if value is None else clip(" ".join(as_text(value).split()), longest)
 
 
 def skills(

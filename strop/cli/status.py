@@ -1,12 +1,16 @@
 """Commands that show an agent's status, versions, diffs, reports and log."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from strop.cli.common import AgentName, JsonFlag, Version, connect, emit, table, version_number
+from strop.cli.problems import headline
 from strop.core.values import Json, clip, counted
+from strop.errors import StropError
 
 OfCycle = Annotated[int | None, typer.Option(min=1, help="Show this cycle's proposal.")]
 
@@ -21,8 +25,10 @@ def status(
     """
     with connect() as api:
         if agent is not None:
-            one = api.status(agent)
-            return emit(as_json, one, status_text(one))
+            one, news = api.status(agent), list[str]()
+            with suppress(StropError):  # a proposer's token may not read them, and a server of 0.1.0 has none
+                news = [] if as_json else headline(agent, api.problems(agent))
+            return emit(as_json, one, status_text(one, news))
         every = api.statuses()
     rows = [(s["agent"], s["phase"], f"v{s['live_version']}", _waits_for(s)) for s in every]
     none = "No agent yet. Write one with `strop init DIR`, and add it with `strop register DIR`."
@@ -40,13 +46,14 @@ def _waits_for(status: Json) -> str:
     return "; ".join(filter(None, [status["trouble"] or status["detail"], _set_aside(status), rubric, *warnings]))
 
 
-def status_text(status: Json) -> str:
+def status_text(status: Json, problems: Sequence[str] = ()) -> str:
     """One fact to a line: what is wrong, what the agent waits for, what serves, and then the record."""
     proposal, rejected, live, share = (status[key] for key in ("proposal", "rejected_signals", "live_version", "share"))
     traffic = f"v{live} is on {share}% of traffic; v{status['stable_version']} serves the rest."
     lines = [
         status["trouble"] and f"Trouble: {status['trouble']}",
         *(f"Warning: {warning}" for warning in status.get("warnings", [])),
+        *problems,
         share < 100 and traffic,
         *status.get("facts", [status["detail"]]),  # a server of 0.1.0 sends no facts
         proposal and f"The evidence for proposal {proposal['snapshot'][:12]}: {proposal['reason']}.",

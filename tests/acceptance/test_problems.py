@@ -24,6 +24,18 @@ def serve(agent, cases, version, **fields):
     agent.send([{"run": case["input"], "score": 0, "expected": case["expected"]} for case in cases])
 
 
+def test_a_well_rated_case_that_fails_in_the_sandbox_counts_and_a_conversation_is_shown_by_turns(api, stack):
+    said = [("user", "Hello"), ("assistant", "Yes?")] * 2 + [("user", "Refund\nus")]  # its lot is the study side
+    messages = [{"role": role, "content": text} for role, text in said]
+    folder = router({"agent.py": "def answer(messages):\n    return 'unknown'\n", "cases.jsonl": ""})
+    agent = Agent.register(api, folder)
+    agent.send([{"input": messages, "output": "refunds", "score": 1}])
+    agent.improve()
+    assert [each["failures"] for each in api.problems(agent.name)] == [1]
+    shown = " ".join(stack.run("problems", agent.name, 1).stdout.split())
+    assert "1 earlier message assistant: Yes? user: Hello assistant: Yes? user: Refund us expected: refunds" in shown
+
+
 async def test_a_problem_is_followed_until_it_stays_fixed(stack, services):
     workspace, webhook = f"problems-{uuid.uuid4().hex[:8]}", services.hook("webhook")
     with Api(stack.url, stack.token) as api, Api(stack.url, stack.token, workspace) as other:
@@ -49,7 +61,9 @@ async def test_a_problem_is_followed_until_it_stays_fixed(stack, services):
         fixed = api.problem(agent.name, 1)
         assert (fixed["status"], fixed["cycles"], fixed["versions"]) == ("fixed", [1], [2])
         assert {(each["output"], each["run"] == each["input"]) for each in fixed["examples"]} == {("unknown", True)}
-        assert "cycle 1 (v2): mends it" in stack.run("problems", agent.name, 1).stdout
+        shown = stack.run("problems", agent.name, 1).stdout
+        assert "cycle 1 (v2): mends it" in shown
+        assert " ".join(fixed["regression_cases"]) in shown  # whole, as `strop cases` takes them
         with pytest.raises(RefusedError, match="needs no fix"):
             api.fix_problem_next(agent.name, 1)
         assert "brings back problem 1" in agent.improve(topics("loans"))["reason"]
@@ -58,6 +72,7 @@ async def test_a_problem_is_followed_until_it_stays_fixed(stack, services):
         wait_until(lambda: webhook.messages[-1]["type"] == "problem.returned")
         told = webhook.messages[-1]["data"]
         assert (status(), told["problem"], told["version"]) == ("returned", 1, 3)
+        assert "Problem 1 has come back in v3" in stack.run("status", agent.name).stdout
         agent.ask("rollback")
         assert status() == "fixed"
         agent.rest()

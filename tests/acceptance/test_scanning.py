@@ -41,7 +41,9 @@ def test_the_judge_finds_what_nobody_reported_and_a_cycle_studies_it(api, stack)
     assert (problem["failures"], problem["share"]["at_most"]) == (0, 0)
     assert 0 < problem["suspected"] / 20 == problem["scan_share"]["at_least"] <= problem["scan_share"]["at_most"]
     assert problem["scan_share"]["at_most"] == len(found) / 20
-    assert all(each["suspected"] and each["run"] in found for each in api.problem(agent.name, 1)["examples"])
+    detail = api.problem(agent.name, 1)
+    assert all(each["suspected"] and each["run"] in found for each in detail["examples"])
+    assert [(each["version"], each["scan_share"]) for each in detail["by_version"]] == [(1, problem["scan_share"])]
 
     rated, forgotten, *_ = found
     agent.send([{"run": rated, "score": 1}])
@@ -72,7 +74,8 @@ def test_rules_mark_any_agents_runs_and_start_no_cycle_unasked(api, stack):
     objected = "rule", "the user objected"
     expected = {"first": objected, "next": ("rule", "the agent gave up"), "turn 1": objected, "turn 2": (None, None)}
     assert suspected(api, agent) == expected
-    assert "by a rule: the agent gave up" in stack.run("runs", agent.name).stdout
+    listed = stack.run("runs", agent.name, "--suspected", "--unrated").stdout
+    assert ("by a rule: the agent gave up" in listed, "turn 2" in listed) == (True, False)
     agent.send([{"run": "turn 2", "score": 1}])  # so that a survey follows
     assert agent.rest()["phase"] == "idle"
     assert not stack.sql("select from cycles where agent = $1", agent.name)
