@@ -10,6 +10,7 @@ from strop.core.diagnose.model_replies import Decision
 from strop.core.diagnose.prompt_context import kinds_by_file
 from strop.core.problems import filing
 from strop.core.problems.problem import Problem, Sighting
+from strop.engine import regression
 from strop.engine.ports import Ports
 
 
@@ -48,6 +49,11 @@ async def file(ports: Ports, order: m.CycleOrder, diagnosis: Diagnosis) -> None:
     kinds = await asyncio.to_thread(kinds_by_file, manifest_of(files), files)
     async with ports.problems.changing() as problems:
         await asyncio.to_thread(filer.file, problems, kinds)
+    if back := await regression.failing_again(ports, order, problems, filer.in_doubt(problems)):
+        async with ports.problems.changing() as problems:
+            for problem in problems:
+                if problem.id in back and problem.summary:
+                    filer.sight(problem)
     await ports.problems.recount()
     diagnosis.filed = True
     await ports.of_cycle(order.cycle).put(diagnosis)

@@ -8,13 +8,14 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from strop.core import messages as m
 from strop.core.agent.manifest import MANIFEST, Manifest, manifest_of
-from strop.core.agent.snapshot import Files
+from strop.core.agent.snapshot import Files, snapshot_hash
 from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.diagnose.model_replies import Decision
 from strop.core.feedback.cases import Case
 from strop.core.feedback.items import PASS_MARK
 from strop.core.guard.owner_changes import changes_models
 from strop.core.problems import checking
+from strop.core.problems.filing import LEAST_TO_RETURN
 from strop.core.problems.problem import MOST_EXAMPLES, Check, Problem, standing
 from strop.core.trial import pairing
 from strop.core.trial.gate import Evidence
@@ -65,6 +66,11 @@ class _Side:
 
 def _passes(run: Scored) -> bool:
     return (run.score or 0) >= PASS_MARK and not run.unrecorded
+
+
+def _fails(run: Scored) -> bool:
+    """A run that could not be scored neither passes nor fails."""
+    return run.score is not None and run.score < PASS_MARK and not run.unrecorded
 
 
 async def _usable(ports: Ports, manifest: Manifest, problems: Sequence[Problem], names: Sequence[str]) -> list[Case]:
@@ -180,6 +186,29 @@ async def brought_back(ports: Ports, match: Match, spent: int) -> tuple[Problem,
             if await _brings_back(old, new, cases):
                 return next(problem for problem in problems if problem.id == number), cases
     return None
+
+
+async def failing_again(
+    ports: Ports, order: m.CycleOrder, problems: Sequence[Problem], doubted: Mapping[int, Sequence[str]]
+) -> list[int]:
+    """The fixed problems whose regression cases the live version now fails, every one of them twice.
+
+    A problem can come back with no new version, as when the agent's model changes, and with nobody reporting it.
+    """
+    found: list[int] = []
+    if not doubted:
+        return found
+    kept, files = ports.of_cycle(order.cycle), await ports.history.files_of(order.base)
+    live = _Side(ports, snapshot_hash(files), files, kept, kept.scope, 0)
+    async with live.stack:
+        with suppress(OverBudgetError):
+            for number, names in doubted.items():
+                cases = await _usable(ports, live.manifest, problems, names)
+                if len(cases) < LEAST_TO_RETURN or not all(map(_fails, await live.run(cases))):
+                    continue
+                if all(map(_fails, await live.run(cases, 1))):
+                    found.append(number)
+    return found
 
 
 async def refuse(match: Match, judgement: m.Judgement, problem: Problem, cases: Sequence[Case]) -> m.Judgement:

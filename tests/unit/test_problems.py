@@ -19,7 +19,7 @@ from strop.engine.memory import MemoryAgent, MemorySuspicions
 from strop.errors import InputError, NotFoundError, RefusedError
 from tests.helpers.agents import complaints, packed, router, topics
 from tests.helpers.in_memory import ScriptedModel, local_modelled
-from tests.helpers.modelled import add_topic, by_topic, cause_for_each_topic, keyed
+from tests.helpers.modelled import KNOWN, READS, add_topic, by_topic, cause_for_each_topic, keyed, reading
 from tests.helpers.scripted_model import one_cause, repair, scripted, section, step_of
 from tests.unit.test_engine import by_examples, examples
 
@@ -316,6 +316,23 @@ async def test_an_unrated_failure_is_suspected_and_guards_its_fix_after_its_run_
     agent.cases.cases = {name: replace(case, retired=True) for name, case in agent.cases.cases.items()}
     await register(agent, without_refunds(agent))
     assert await statuses(agent) == ["returned"]
+
+
+@pytest.mark.parametrize(("is_back", "status"), [(True, "returned"), (False, "fixed")])
+async def test_suspected_failures_reopen_a_problem_only_if_its_regression_cases_fail(monkeypatch, is_back, status):
+    drifting = "import os\n" + READS.replace("in KNOWN else", "in KNOWN and not os.getenv('DRIFTED') else")
+    setup = reading("prompt.md", "prompt", f"{KNOWN} ", drifting)
+    agent = await judged_agent(9, "unknown", setup=setup, scan={"runs_per_day": 50}, trial={"unrated": 0})
+    await agent.scan()
+    await agent.improve()
+    await register(agent, {"prompt.md": agent.files["prompt.md"].text + "refunds"})
+    assert await statuses(agent) == ["fixed"]
+    monkeypatch.setenv("DRIFTED", "yes" * is_back)
+    for word in ("soon", "late", "again"):
+        run = Run(id=word, version=2, input=f"refunds {word}", output="unknown")
+        agent.cases.add_run(manifest_of(agent.files), run, agent.clock())
+    await agent.improve()
+    assert await statuses(agent) == [status]
 
 
 @pytest.mark.parametrize(

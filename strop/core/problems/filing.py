@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from strop.core.diagnose.diagnosis import Cause, Diagnosis, Failure, trait
 from strop.core.diagnose.model_replies import Decision
@@ -138,7 +138,7 @@ class Filing:
 
     def add(self, problem: Problem, cases: Sequence[str]) -> None:
         seen, now = self._seen, standing(problem, self._now)
-        evidence = self._since_its_fix(problem, cases, now.fixed_in, now.regression) if now.fixed_in else cases
+        evidence = self._since_its_fix(problem, cases, now.fixed_in) if now.fixed_in else cases
         for name in cases:
             member, failure = problem.cases.setdefault(name, Member(version=seen.version)), self._failures[name]
             if case := self._cases.get(name):
@@ -150,9 +150,17 @@ class Filing:
             is_same = problem.sightings and problem.sightings[-1].version == seen.version
             latest = sorted(evidence, key=self._worth_showing)
             problem.examples = [*dict.fromkeys([*latest, *(problem.examples if is_same else ())])][:MOST_EXAMPLES]
-            if seen not in problem.sightings:
-                older = problem.sightings
-                problem.sightings = [*older[:1], *older[1:][2 - MOST_KEPT :], seen]
+            self.sight(problem)
+
+    def sight(self, problem: Problem) -> None:
+        if self._seen not in (older := problem.sightings):
+            problem.sightings = [*older[:1], *older[1:][2 - MOST_KEPT :], self._seen]
+
+    def in_doubt(self, problems: Sequence[Problem]) -> dict[int, Sequence[str]]:
+        """The regression cases of each fixed problem that this diagnosis points to, on too little to reopen it."""
+        named = {cause.problem for cause in self._diagnosis.causes}
+        fixed = {each.id: standing(each, self._now).regression for each in current(problems)}
+        return {n: cases for n, cases in fixed.items() if cases and (n in named or self._failures.keys() & cases)}
 
     def _worth_showing(self, name: str) -> tuple[bool, bool, bool, int]:
         """Corrections first, then reports, and last the unrated runs that have no failing answer on record."""
@@ -160,9 +168,7 @@ class Filing:
             return True, True, True, 0
         return not case.labelled, case.unrated, bool(self._failures[name].suspected), -case.seq
 
-    def _since_its_fix(
-        self, problem: Problem, cases: Sequence[str], fixed_in: int, regression: Collection[str]
-    ) -> list[str]:
+    def _since_its_fix(self, problem: Problem, cases: Sequence[str], fixed_in: int) -> list[str]:
         """The failures that show a fixed problem to be back, if they are enough. Old or suspected ones show nothing."""
         later = {version for version in self._now.lineage if version >= fixed_in}
         reported = [
@@ -170,10 +176,7 @@ class Filing:
             for name in cases
             if (case := self._cases.get(name)) and case.failed_on in later and not self._failures[name].suspected
         ]
-        if len(reported) >= min(LEAST_TO_RETURN, max(len(problem.cases), 1)):
-            return reported
-        broken = [name for name in cases if name in regression]
-        return broken if len(broken) == len(regression) >= LEAST_TO_RETURN else []
+        return reported if len(reported) >= min(LEAST_TO_RETURN, max(len(problem.cases), 1)) else []
 
 
 def _words(text: str) -> list[str]:
