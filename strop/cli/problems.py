@@ -32,7 +32,7 @@ def problems(
 ) -> None:
     """Show what goes wrong, how often, and what became of it.
 
-    Example: strop problems router 3 --ignore "we do not handle refunds"
+    Example: strop problems router 1 --ignore "we do not handle refunds"
     """
     actions = (ignore is not None) + unignore + (merge_into is not None) + fix_next
     if actions > 1:
