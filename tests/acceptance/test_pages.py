@@ -152,7 +152,7 @@ def test_every_page_opens_empty_and_with_real_content(stack):
             "/lessons": ["too curt"],
             "/introspection": ["Read 10 runs", "look_up 1 call", "median 0.04 ms", "See all 7 abstentions"],
             "/introspection/runs": ["7 of the 10 runs", "billing 901", "loans 0", "loans 5"],
-            "/tell": ["Know billing.", "Keep it short", "+- Be short."],
+            "/tell": ["Know billing.", "Keep it short", "+ - Be short."],
             "/log": ["told it: Keep it short"],
         }
         shows = {"/w/{workspace}/{agent}" + path: texts for path, texts in shows.items()}
@@ -253,6 +253,7 @@ def test_a_stale_preview_says_so_in_words_for_a_person(visitor, api):
         agent.edit({"rules.md": "## conduct\n- Know billing.\n"})
         home = f"/w/default/{agent.name}"
         preview = visitor.submit(visitor.open(f"{home}/tell"), "/tell", words="Forget billing", dry_run="true")
+    assert "- - Know billing." in preview.text and "rules.md" in preview.text and "@@" not in preview.text
     agent.edit({"rules.md": "## conduct\n- Know invoices.\n"})
     reloaded = visitor.open(preview.address).text
     assert "no longer fits" in reloaded and "Make this change" not in reloaded
@@ -356,4 +357,5 @@ def test_an_owner_ignores_merges_and_picks_problems_and_sees_whose_suspicion_eac
 
     assert visitor.submit(visitor.open(f"{home}/problems/3"), "/merge", into="1").address.endswith("/problems/1")
     assert visitor.open(f"{home}/problems/3").address.endswith("/problems/1")
+    assert f"{home}/problems/3" in visitor.open(f"{home}/log").links
     assert worst() == ["1", "4", "2"]

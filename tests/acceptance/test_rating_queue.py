@@ -59,6 +59,7 @@ def test_suspected_runs_come_first_and_count_only_within_a_whole_stretch(stack, 
 
     assert listed(suspected=True) == ["billing3", "billing0"]
     assert "model suspects" in visitor.open(f"{home}/runs?suspected=true&rated=false").text
+    assert "suspects 2 runs that nobody has rated. Rate them" in visitor.open(home).text
     first = visitor.open(f"{home}/rate")
     assert shown(first) == "billing3" and "model suspects It names no queue." in first.text
     second = visitor.submit(first, "/rate", rating="bad", comment="vague")
@@ -70,6 +71,7 @@ def test_suspected_runs_come_first_and_count_only_within_a_whole_stretch(stack, 
     page = skip(visitor, visitor.submit(again, "/rate", rating="bad"))
     visitor.submit(visitor.open(f"{home}/run?id=billing0"), "/run/rate", rating="bad")
     assert counted() == (0, 0) and listed(suspected=True) == []
+    assert "nobody has rated" not in visitor.open(home).text
 
     assert shown(page) == "billing4"
     page = visitor.submit(page, "/rate", rating="good")
@@ -130,6 +132,7 @@ def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visito
     agent.send([{"run": "repairs0", "score": 0}])
     agent.rest()
 
+    assert "or rate some runs" in visitor.open(f"/w/default/{agent.name}/review").text
     page, offered = visitor.open(f"/w/default/{agent.name}/rate"), []
     while run := shown(page):
         offered.append((run[:-1], page.text.partition("Cycle 1's proposal ")[2][:16]))

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from pydantic import ValidationError
@@ -12,9 +13,9 @@ from strop.core.diagnose.introspection import amount, study
 from strop.core.explain.quality import Mark
 from strop.core.explain.record_filters import RunFilter, holds, listed
 from strop.core.feedback.items import Run
-from strop.core.problems.views import Share
+from strop.core.problems.views import Example, Share
 from strop.errors import InputError
-from strop.server.dashboard import pages, plots, tabs
+from strop.server.dashboard import pages, plots, problems, tabs
 from tests.helpers.agents import router
 
 
@@ -100,6 +101,7 @@ def test_a_problems_plot_keeps_a_gap_for_a_day_without_runs_and_is_not_flattened
         (87.5, 100, 100),
     ]
     assert [(flag.x, flag.versions) for flag in plot.flags] == [(50, [2])]
+    assert plot.is_cut and not plots.shares_by_version({1: days[start]}).is_cut
 
 
 def test_a_report_names_every_abstention_for_people_and_none_for_a_model():
@@ -129,3 +131,18 @@ def test_a_conversation_is_listed_and_quoted_by_its_last_words(wrap):
 def test_a_search_skips_the_markup_of_a_tool_call():
     assert holds([CALL], "find") and not holds([CALL], "function")
     assert holds({"type": "refund"}, "refund")
+
+
+def test_a_problems_example_is_the_last_turn_of_its_run_masked():
+    asked = [*ASKED, {"role": "user", "content": "Write to ann@example.com"}]
+    answer = [CALL, {"role": "tool", "content": "x" * 2_000}, {"role": "assistant", "content": "No."}]
+    case = SimpleNamespace(input=asked, output=answer, run="r", authors=[])
+    turn = problems._last_turn(Example.model_construct(run="r", output="[cut]"), case)
+    assert turn.input.startswith("Write to") and "ann@" not in turn.input and turn.output == "No."
+    assert problems._last_turn(Example.model_construct(run="older", output="Never."), case).output == "Never."
+
+
+@pytest.mark.parametrize(("reported", "days", "axis"), [(1, 3, "day"), (1, 1, "version"), (0, 1, "scan")])
+def test_a_problem_opens_on_a_plot_that_shows_it(reported, days, axis):
+    day = SimpleNamespace(share=Share.of("reported", 40, reported, 0), scan_share=Share.of("scan", 20, 3, 0))
+    assert problems._most_telling(SimpleNamespace(days=[day] * days)) == axis

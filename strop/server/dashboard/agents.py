@@ -13,6 +13,7 @@ from strop.core.values import Json, spoken
 from strop.errors import NotFoundError, RefusedError
 from strop.server.context import About, Called
 from strop.server.dashboard import pages, plots
+from strop.server.dashboard.problems import unrated_suspects
 from strop.server.routes import control
 from strop.server.routes.status import over_time, spending
 from strop.store import agents, audit_log, cycles, estimates, exposures, problem_views, summaries, trigger_state
@@ -67,15 +68,16 @@ async def overview(
     request: Request, about: About, period: quality.Period = "all", measure: quality.Measure | None = None
 ) -> Response:
     pool, ref, now = about.pool, about.ref, about.routing
-    status, found, manifest, versions, surveyed, spent = await asyncio.gather(
+    status, found, manifest, versions, surveyed, spent, problems, suspects = await asyncio.gather(
         pages.status(about),
         over_time(about, period, measure),
         agents.manifest_of(pool, ref, now.live),
         summaries.latest_versions(pool, ref, LATEST_VERSIONS),
         trigger_state.read_gauges(pool, ref),
         spending(about),
+        problem_views.listed(pool, ref),
+        unrated_suspects(about),
     )
-    problems = await problem_views.listed(pool, ref)
     live = next((row for row in versions if row["version"] == now.live), versions[0])
     return pages.render(
         request,
@@ -100,6 +102,7 @@ async def overview(
         rollout=await _rollout(about, manifest, surveyed) if now.live != now.stable else None,
         spent=spent,
         problems=problems,
+        suspects=suspects,
         worst=[each for each in problems if each.status not in ("fixed", "ignored")][:WORST_PROBLEMS],
         estimate=await estimates.next_cycle(pool, ref, manifest),
     )

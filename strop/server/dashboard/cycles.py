@@ -12,7 +12,7 @@ from strop.core.announcements import Growth
 from strop.core.diagnose.diagnosis import Diagnosis
 from strop.core.diagnose.model_replies import Decision
 from strop.core.explain import diffs
-from strop.core.explain.cycle_summary import Plain, chance, ending, plain, reason_with_loss, sentence
+from strop.core.explain.cycle_summary import Plain, chance, ending, loss, plain, reason_with_loss, sentence
 from strop.core.propose.candidates import Choice, Sent
 from strop.core.trial.gate import Evidence
 from strop.core.trial.recap import Course, Difference, Group
@@ -138,7 +138,7 @@ async def trial_of(about: Subject, cycle: int, *, told: bool = False) -> Trial:
     return Trial(evidence, words, await stored.get(Growth), course, trial_plot(course) if course else None, groups)
 
 
-pages.templates.filters |= {"chance": chance, "sentence": sentence, "reason_with_loss": reason_with_loss}
+pages.templates.filters |= {"chance": chance, "sentence": sentence, "loss": loss, "reason_with_loss": reason_with_loss}
 
 
 @router.get("/{agent}/cycles")

@@ -160,6 +160,7 @@ class SharePlot:
     flags: list[Flag]
     across: list[tuple[float, str]]
     up: list[tuple[float, str]]
+    is_cut: bool  # a bar would reach above the top
 
 
 def shares_by_day(days: Mapping[datetime, Share], over: Period) -> SharePlot:
@@ -194,7 +195,8 @@ def _share_plot(places: Sequence[tuple[float, str, Share]], room: float, flags: 
     for x, label, _ in reversed(places):
         if not across or across[-1][0] - x >= 100 / MOST_TICKS + 2:
             across.append((round(x, 2), label))
-    return SharePlot(bars, flags, across, [(height(step * level), f"{100 * step * level:.3g}%") for level in range(5)])
+    up = [(height(step * level), f"{100 * step * level:.3g}%") for level in range(5)]
+    return SharePlot(bars, flags, across, up, most > 4 * step)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The list of an agent's problems, one problem's page, and what its owner can decide there."""
 
+import re
 from collections import Counter
 from datetime import UTC, datetime, time, timedelta
 from typing import Annotated, Literal
@@ -9,10 +10,11 @@ from fastapi.responses import RedirectResponse, Response
 
 from strop.core.diagnose.prompt_context import shown
 from strop.core.explain.quality import DAY, Span
+from strop.core.feedback.cases import Case
 from strop.core.feedback.conversations import last_words
 from strop.core.feedback.items import parse
 from strop.core.problems.problem import Status, current
-from strop.core.problems.views import RECENT_DAYS, Detail
+from strop.core.problems.views import RECENT_DAYS, Detail, Example
 from strop.server.context import About, Subject
 from strop.server.dashboard import pages, plots
 from strop.server.routes import problems as api
@@ -20,13 +22,19 @@ from strop.store import agents, cases, problem_views, problems, summaries, suspi
 
 PAGE = 50
 MOST_TO_MERGE = 200
+MOST_SUSPECTS = 50  # no more are counted
 LEAST_DAYS = 3  # with fewer, the plot by version says more
 
 Axis = Literal["day", "version", "scan"]
 
 router = pages.page_router()
 
-pages.templates.globals["recent_days"] = RECENT_DAYS
+pages.templates.globals |= {"recent_days": RECENT_DAYS, "most_suspects": MOST_SUSPECTS}
+pages.templates.filters["problems_named"] = lambda line: re.findall(r"\bproblem (\d+) \(", line)[:1]
+
+
+async def unrated_suspects(about: Subject) -> int:
+    return len(await suspicions.newest(about.pool, about.ref, MOST_SUSPECTS + 1))
 
 
 @router.get("/{agent}/problems")
@@ -43,7 +51,7 @@ async def problem_list(
         counts=Counter(problem.status for problem in listed),
         status=status,
         manifest=await agents.manifest_of(about.pool, about.ref, about.routing.live),
-        unrated_suspects=bool(await suspicions.newest(about.pool, about.ref, 1)),
+        suspects=await unrated_suspects(about),
         older=start + PAGE < len(wanted) and pages.link(request.url.path, status=status, start=start + PAGE),
         newest=start and pages.link(request.url.path, status=status),
     )
@@ -67,18 +75,22 @@ async def problem(request: Request, about: About, number: api.Number, by: Axis |
         plot=await _plot(about, found, axis),
         suspicions=await suspicions.of_runs(pool, ref, [each.run for each in found.examples if each.run]),
         regression=[kept[name] for name in found.regression_cases if name in kept],
-        inputs={name: shown(last_words(case.input, "user"), case.authors) for name, case in kept.items()},
+        examples=[_last_turn(each, kept[each.case]) for each in found.examples if each.case in kept],
         others=others[-MOST_TO_MERGE:],
     )
 
 
+def _last_turn(example: Example, case: Case) -> Example:
+    """An example's texts are cut in the middle, which leaves a long conversation unreadable."""
+    output = case.output if case.run and case.run == example.run and case.output is not None else example.output
+    words = {"input": last_words(case.input, "user"), "output": last_words(output, "assistant")}
+    return example.model_copy(update={name: shown(value, case.authors) for name, value in words.items()})
+
+
 def _most_telling(found: Detail) -> Axis:
-    if len(found.days) >= LEAST_DAYS:
-        if any(day.share and day.share.failures for day in found.days):
-            return "day"
-        if any(day.scan_share and day.scan_share.failures for day in found.days):
-            return "scan"
-    return "version"
+    if any(day.share and day.share.failures for day in found.days):
+        return "day" if len(found.days) >= LEAST_DAYS else "version"
+    return "scan" if any(day.scan_share and day.scan_share.failures for day in found.days) else "version"
 
 
 async def _plot(about: Subject, found: Detail, axis: Axis) -> plots.SharePlot | None:
