@@ -134,8 +134,9 @@ class Office:
         agent, own, lines = self.agents["router"], self.folder / "router", count()
 
         def edit():
-            with (own / "examples.jsonl").open("a") as examples:
-                examples.write(jsonl({"input": f"Invoice {next(lines)}", "output": "billing"} for _ in range(8)))
+            learned = self.api.files("router")[1]["examples.jsonl"].text
+            more = jsonl({"input": f"Invoice {next(lines)}", "output": "billing"} for _ in range(8))
+            (own / "examples.jsonl").write_text(learned + more)
             return folders.read_folder(own)
 
         def have_a_proposal():
