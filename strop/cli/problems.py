@@ -49,7 +49,7 @@ def problems(
             text += " Its regression cases are no longer run." * bool(reply["fixed_in"])
         elif unignore:
             reply = api.unignore_problem(agent, number)
-            text = f"Problem {number} is not ignored. It is {reply['status']}: {reply['detail']}."
+            text = f"Problem {number} is not ignored. Its status: {_status(reply['status'], reply['detail'])}."
         elif merge_into is not None:
             reply = api.merge_problem(agent, number, merge_into)
             text = f"Problem {number} is now part of problem {merge_into}, which is {reply['status']}."
@@ -128,9 +128,13 @@ def _attempt(attempt: Attempt) -> str:
     return f"{whose} ({fate}): {did}"
 
 
+def _status(status: str, detail: str) -> str:
+    return detail if detail.startswith(status) else f"{status}: {detail}"
+
+
 def _detail(problem: Detail) -> str:
     facts = {
-        "Status": f"{problem.status}{' (next)' * problem.next}: {problem.detail}",
+        "Status": _status(problem.status, problem.detail) + " (next)" * problem.next,
         "Severity": problem.severity,
         "Where": problem.where,
         "Advice": problem.advice,

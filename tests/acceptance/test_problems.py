@@ -63,6 +63,7 @@ async def test_a_problem_is_followed_until_it_stays_fixed(stack, services):
         assert {(each["output"], each["run"] == each["input"]) for each in fixed["examples"]} == {("unknown", True)}
         shown = stack.run("problems", agent.name, 1).stdout
         assert "cycle 1 (v2): mends it" in shown
+        assert "Status fixed in v2" in " ".join(shown.split())
         assert " ".join(fixed["regression_cases"]) in shown  # whole, as `strop cases` takes them
         with pytest.raises(RefusedError, match="needs no fix"):
             api.fix_problem_next(agent.name, 1)

@@ -318,8 +318,8 @@ async def test_an_unrated_failure_is_suspected_and_guards_its_fix_after_its_run_
     assert await statuses(agent) == ["returned"]
 
 
-@pytest.mark.parametrize(("is_back", "status"), [(True, "returned"), (False, "fixed")])
-async def test_suspected_failures_reopen_a_problem_only_if_its_regression_cases_fail(monkeypatch, is_back, status):
+@pytest.mark.parametrize(("is_back", "detail"), [(True, "came back in v2, which had fixed it"), (False, "fixed in v2")])
+async def test_suspected_failures_reopen_a_problem_only_if_its_regression_cases_fail(monkeypatch, is_back, detail):
     drifting = "import os\n" + READS.replace("in KNOWN else", "in KNOWN and not os.getenv('DRIFTED') else")
     setup = reading("prompt.md", "prompt", f"{KNOWN} ", drifting)
     agent = await judged_agent(9, "unknown", setup=setup, scan={"runs_per_day": 50}, trial={"unrated": 0})
@@ -332,7 +332,7 @@ async def test_suspected_failures_reopen_a_problem_only_if_its_regression_cases_
         run = Run(id=word, version=2, input=f"refunds {word}", output="unknown")
         agent.cases.add_run(manifest_of(agent.files), run, agent.clock())
     await agent.improve()
-    assert await statuses(agent) == [status]
+    assert [each.detail for each in await standings(agent)] == [detail]
 
 
 @pytest.mark.parametrize(

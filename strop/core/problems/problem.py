@@ -159,7 +159,8 @@ def standing(problem: Problem, releases: Releases) -> Standing:
     elif aimed:
         status, detail = "fix_waiting", f"cycle {max(aimed)}'s proposal addresses it, and waits"
     elif returned_in:
-        status, detail = "returned", f"came back in v{returned_in}"
+        own = checks.get(releases.lineage[returned_in])
+        status, detail = "returned", f"came back in v{returned_in}" + ", which had fixed it" * bool(own and own.mends)
     elif untested:
         status, detail = "open", f"v{untested} was aimed at it, but no trial could show that it is mended"
     else:
