@@ -12,6 +12,7 @@ from strop.core.agent.manifest import parse_manifest
 from strop.core.diagnose.introspection import amount, study
 from strop.core.explain.quality import Mark
 from strop.core.explain.record_filters import RunFilter, holds, listed
+from strop.core.feedback.cases import Case
 from strop.core.feedback.items import Run
 from strop.core.problems.views import Example, Share
 from strop.errors import InputError
@@ -136,7 +137,7 @@ def test_a_search_skips_the_markup_of_a_tool_call():
 def test_a_problems_example_is_the_last_turn_of_its_run_masked():
     asked = [*ASKED, {"role": "user", "content": "Write to ann@example.com"}]
     answer = [CALL, {"role": "tool", "content": "x" * 2_000}, {"role": "assistant", "content": "No."}]
-    case = SimpleNamespace(input=asked, output=answer, run="r", authors=[])
+    case = Case("c", asked, output=answer, run="r")
     turn = problems._last_turn(Example.model_construct(run="r", output="[cut]"), case)
     assert turn.input.startswith("Write to") and "ann@" not in turn.input and turn.output == "No."
     assert problems._last_turn(Example.model_construct(run="older", output="Never."), case).output == "Never."

@@ -68,16 +68,15 @@ async def overview(
     request: Request, about: About, period: quality.Period = "all", measure: quality.Measure | None = None
 ) -> Response:
     pool, ref, now = about.pool, about.ref, about.routing
-    status, found, manifest, versions, surveyed, spent, problems, suspects = await asyncio.gather(
+    status, found, manifest, versions, surveyed, spent = await asyncio.gather(
         pages.status(about),
         over_time(about, period, measure),
         agents.manifest_of(pool, ref, now.live),
         summaries.latest_versions(pool, ref, LATEST_VERSIONS),
         trigger_state.read_gauges(pool, ref),
         spending(about),
-        problem_views.listed(pool, ref),
-        unrated_suspects(about),
     )
+    problems, suspects = await asyncio.gather(problem_views.listed(pool, ref), unrated_suspects(about))
     live = next((row for row in versions if row["version"] == now.live), versions[0])
     return pages.render(
         request,
