@@ -226,10 +226,10 @@ async def runs(db: Db, ref: Ref, wanted: RunFilter) -> Page:
     page = await scan.page(db, ref)
     if not (names := [item["id"] for item in page.items]):
         return page
-    ratings, suspected = await _ratings(db, ref, names), await suspicions.of_runs(db, ref, names)
+    ratings = await _ratings(db, ref, names)
     for item in page.items:
-        found = suspected.get(item["id"])
-        item |= ratings.get(item["id"], {"rating": None, "rater_kind": None}) | {"suspected_by": found and found.by}
+        item |= ratings.get(item["id"], {"rating": None, "rater_kind": None})
+    await suspicions.shown(db, ref, page.items)
     return page
 
 

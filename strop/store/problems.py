@@ -58,7 +58,9 @@ async def changing(
         await lock(db, ref)
         problems = await load(db, ref)
         before = {problem.id: problem.model_dump(mode="json") for problem in problems}
+        merged = sum(bool(problem.merged_into) for problem in problems)
         yield db, problems
+        is_merge = sum(bool(problem.merged_into) for problem in problems) > merged
         for problem in problems:
             if (body := problem.model_dump(mode="json")) != (old := before.get(problem.id)):
                 is_seen = not old or body["sightings"][-1:] != old["sightings"][-1:]
@@ -72,7 +74,7 @@ async def changing(
                     problem.id,
                     body,
                     cases,
-                    is_seen,
+                    is_seen and not is_merge,
                 )
         if then and problems:
             await then(db)
@@ -170,8 +172,9 @@ async def add_counts(db: Db, ref: Ref, source: int, target: int) -> None:
         target,
     )
     await db.execute(
-        f"""update problems set (unreported, suspected, first_seen) = (
-                select sum(unreported), sum(suspected), min(first_seen) from problems where {OWN} and id in ($3, $4)
+        f"""update problems set (unreported, suspected, first_seen, last_seen) = (
+                select sum(unreported), sum(suspected), min(first_seen), max(last_seen)
+                from problems where {OWN} and id in ($3, $4)
             ) where {OWN} and id = $4""",
         *key(ref),
         source,

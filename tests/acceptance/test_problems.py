@@ -92,7 +92,9 @@ async def test_a_problem_is_followed_until_it_stays_fixed(stack, services):
         ]
         own = "--workspace", workspace, "problems", twin.name
         assert "strop improve" in stack.run(*own, 2, "--next").stdout
+        last_seen = max(other.problem(twin.name, number)["last_seen"] for number in (1, 2))
         merged = other.merge_problem(twin.name, 2, 1)
+        assert merged["last_seen"] == last_seen
         assert (merged["failures"], merged["next"], other.problem(twin.name, 2)["id"]) == (7, True, 1)
         assert stack.json(*own, 1, "--ignore", "not our queues")["status"] == "ignored"
         for fault, wrong in (

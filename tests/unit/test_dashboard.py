@@ -120,9 +120,10 @@ CALL = {"role": "assistant", "content": None, "tool_calls": [{"type": "function"
 @pytest.mark.parametrize("wrap", [list, lambda messages: {"messages": messages}])
 def test_a_conversation_is_listed_and_quoted_by_its_last_words(wrap):
     asked = wrap([*ASKED, {"role": "user", "content": [{"type": "text", "text": "Where is it?"}]}])
-    output = wrap([CALL, {"role": "tool", "content": "nothing"}, {"role": "assistant", "content": "I don't know."}])
-    row = listed({"input": asked, "output": output, "expected": {"queue": 4}})
-    assert (row["input"], row["output"], row["expected"]) == ("Where is it?", "I don't know.", {"queue": 4})
+    short = {"role": "assistant", "content": "I don't know."}
+    output = wrap([CALL, {"role": "tool", "content": "nothing " * 40}, short])
+    row = listed({"input": asked, "output": output, "expected": short})
+    assert (row["input"], row["output"], row["expected"]) == ("Where is it?", "I don't know.", short)
     assert pages.asked(asked) == "Where is it?"
     run = Run(id="r", input=asked, output=output)
     report = study(parse_manifest(router()["strop.toml"].encode()), {}, 1, [run], datetime.now(UTC))

@@ -49,6 +49,8 @@ def test_a_tool_call_stands_once_with_its_result_wherever_the_run_carries_it(mid
 def test_failures_are_marked_and_what_is_not_understood_is_kept():
     failed = transcript.entries([ANTHROPIC[0], {"role": "user", "content": [RESULT | {"is_error": True}]}, {"odd": 1}])
     assert [(each.name, each.failed) for each in failed] == [("assistant", False), ("look_up", True), ("other", False)]
+    told = transcript.entries([ANTHROPIC[0], {"role": "user", "content": [RESULT | {"content": "Error: no order"}]}])
+    assert told[-1].failed
     raised = {"name": "look_up", "error": {"type": "KeyError", "args": [7]}}
     crashed = transcript.turn({"id": "r", "input": {"order": 7}, "tool_calls": [raised], "error": "Boom"})
     assert read(crashed) == [{"order": 7}, ("look_up", {}, "KeyError: 7"), "Boom"]

@@ -14,6 +14,7 @@ from strop.core import warning_signs
 from strop.core.agent.manifest import Manifest
 from strop.core.agent.snapshot import Files
 from strop.core.diagnose import prompt_context, scanning, trouble
+from strop.core.diagnose.trouble import is_error
 from strop.core.feedback.conversations import last_words
 from strop.core.feedback.items import Run
 from strop.core.guard import tools
@@ -221,7 +222,7 @@ def study(manifest: Manifest, files: Files, version: int, runs: Sequence[Run], n
     used: dict[str, ToolUse] = defaultdict(ToolUse)
     for call in (call for run in runs for call in run.tool_calls or ()):
         used[call.name].calls += 1
-        used[call.name].failures += bool(call.error)
+        used[call.name].failures += bool(call.error) or is_error(call.result)
     declared = {name for p, file in files.items() if manifest.kind_of(p) == "tools" for name in tools.offered(p, file)}
     declared |= set(manifest.tools.required)
     inputs = [run.input for run in runs if run.input is not None]

@@ -62,7 +62,7 @@ def signs(run: Run, abstentions: Sequence[str] = ()) -> list[str]:
     repeats = Counter(canonical([call.name, call.arguments, call.result]) for call in calls)
     repeats = repeats or Counter(canonical(call) for message in read for call in _requested(message))
     shown = {
-        "tool_failed": any(call.error or _is_error(call.result) for call in calls) or any(map(_reports_error, read)),
+        "tool_failed": any(call.error or is_error(call.result) for call in calls) or any(map(_reports_error, read)),
         "tool_loop": max(repeats.values(), default=0) >= LOOP,
         "step_limit": _LIMIT_ERROR.search((run.error or "")[-READ:]) or _LIMIT_ANSWER.match(_text(answer)),
         "gives_up": not run.error and abstains(answer, abstentions),
@@ -132,12 +132,12 @@ def _requested(message: dict[str, Json]) -> list[tuple[Json, Json]]:
 
 def _reports_error(message: dict[str, Json]) -> bool:
     if message.get("role") == "tool":
-        return _is_error(said(message))
+        return is_error(said(message))
     results = [block for block in _blocks(message.get("content")) if block.get("type") == "tool_result"]
-    return any(block.get("is_error") or _is_error(block.get("content")) for block in results)
+    return any(block.get("is_error") or is_error(block.get("content")) for block in results)
 
 
-def _is_error(result: Json) -> bool:
+def is_error(result: Json) -> bool:
     """Many tools return their error, so that the model can read it."""
     if isinstance(result, dict):
         return bool(result.get("error") or result.get("is_error") or result.get("isError"))

@@ -132,7 +132,8 @@ def listed(record: dict[str, Json]) -> dict[str, Json]:
     texts = {name: as_text(record[name]) for name in _FREE if record.get(name) is not None}
     long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
     for name, role in (("input", "user"), ("output", "assistant"), ("expected", "assistant")):
-        if (words := last_words(record.get(name), role)) is not record.get(name):
+        words = last_words(record.get(name), role)
+        if words is not record.get(name) and (name == "input" or name in long):  # programs read short answers whole
             long[name] = clip(words, LONGEST_LISTED)
     return record | long | {"clipped": list(long)}
 

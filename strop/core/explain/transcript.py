@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from strop.core.diagnose.trouble import is_error
 from strop.core.feedback import otlp_messages
 from strop.core.feedback.conversations import is_message, is_transcript
 from strop.core.feedback.otlp_messages import CALL, RESULT, Message, structured
@@ -81,7 +82,8 @@ def _recorded(call: Record) -> Entry:
     if error := call.get("error"):
         told = ": ".join([error["type"], *map(as_text, error.get("args", ()))])
         return Entry("call", call["name"], call.get("arguments", {}), told, answered=True, failed=True)
-    return Entry("call", call["name"], call.get("arguments", {}), structured(call.get("result")), not call.get("lost"))
+    result = structured(call.get("result"))
+    return Entry("call", call["name"], call.get("arguments", {}), result, not call.get("lost"), is_error(result))
 
 
 def _messages(value: Json, role: str) -> list[Message]:
@@ -125,7 +127,8 @@ def _entries(messages: Sequence[Message]) -> list[Entry]:
                     call = waiting[call_id].pop(0)
                 else:
                     found.append(call := Entry("call", "tool"))
-                call.result, call.answered, call.failed = _result(part.get("response")), True, "failed" in part
+                call.result, call.answered = _result(part.get("response")), True
+                call.failed = "failed" in part or is_error(call.result)
             else:
                 found.append(Entry("message", message["role"], _words(part)))
     return found

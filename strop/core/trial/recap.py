@@ -7,6 +7,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel
 
 from strop.core.feedback.cases import Case
+from strop.core.feedback.conversations import last_words
 from strop.core.trial.gate import STAKES, Pair, Strata, bets_on, log_mean
 from strop.core.trial.scoring import Scored
 from strop.core.values import Json, clip
@@ -65,7 +66,7 @@ class ScoredAnswer(BaseModel):
 
 
 class Difference(BaseModel):
-    """One case and both answers to it. Long texts are clipped."""
+    """One case and both answers to it. Long texts are clipped, and a conversation to its last request."""
 
     group: Group
     place: int  # in its group, from 1
@@ -93,7 +94,7 @@ def differences(
             group=group,
             place=place,
             case=pair.case,
-            input=_text((case := cases[pair.case]).input),
+            input=_text(last_words((case := cases[pair.case]).input, "user")),
             expected=_text(case.expected),
             live=_answer(live[case.score_key], pair.live),
             proposal=_answer(proposal[case.score_key], pair.proposal),

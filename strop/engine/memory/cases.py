@@ -21,6 +21,7 @@ from strop.core.rollout import Crash
 from strop.core.trial import sampling, weighting
 from strop.core.trial.weighting import Origin, Served, Weighting
 from strop.core.values import Json, chance, filed_under
+from strop.engine.memory.runner import MemoryToolResults
 from strop.importing import suite_of
 
 

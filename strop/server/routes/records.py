@@ -62,9 +62,7 @@ class Rated:
 @router.get("/runs")
 async def runs(about: About, wanted: Annotated[RunFilter, Query()]) -> browsing.Page:
     """Runs, newest first. A page may be short or empty and still have a `next`: it reads for a bounded time."""
-    page = await browsing.runs(about.pool, about.ref, wanted)
-    await suspicions.shown(about.pool, about.ref, page.items)
-    return page
+    return await browsing.runs(about.pool, about.ref, wanted)
 
 
 @router.get("/run")
