@@ -15,7 +15,8 @@ from strop.core.problems import problem as rules
 from strop.core.problems.problem import Check, Problem, Releases, Sighting
 from strop.engine import diagnose, gate
 from strop.engine.evidence import scope_of
-from strop.engine.memory import MemoryAgent, MemorySuspicions
+from strop.engine.memory import MemoryAgent
+from strop.engine.memory.cases import MemorySuspicions
 from strop.errors import InputError, NotFoundError, RefusedError
 from tests.helpers.agents import complaints, packed, router, topics
 from tests.helpers.in_memory import ScriptedModel, local_modelled
