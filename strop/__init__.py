@@ -1,6 +1,6 @@
 """Strop makes an AI agent better from its own feedback, and keeps it from getting worse."""
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
 __all__ = ["Agent", "AsyncAgent", "Graph", "Run", "fill", "model", "prompt", "recording", "step", "tool"]
 
 # Agents import this package in every sandbox that starts, so each name loads on first use.
