@@ -368,3 +368,24 @@ def test_merged_problems_are_fixed_only_if_both_were():
         rules.find(problems, 9, "router")
     with pytest.raises(InputError, match="itself"):
         rules.merge(problems, third, third, releases)
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_a_problem_that_has_returned_is_not_fixed_by_merging_it_with_a_fixed_one(source):
+    seen, releases = [Sighting(cycle=1, version=1, snapshot="a")], Releases({1: "a", 2: "b", 3: "c"})
+    problems = [Problem(id=number, summary=f"p{number}", severity="low", sightings=seen) for number in (1, 2)]
+    for problem in problems:
+        problem.note(Check(snapshot="b", mends=True, cases=[problem.summary]))
+    problems[0].note(Check(snapshot="c", mends=False, cases=["p1"]))
+    rules.merge(problems, problems[source], problems[1 - source], releases)
+    now = rules.standing(problems[1 - source], releases)
+    assert (now.status, now.returned_in) == ("returned", 3)
+
+
+def test_problems_that_two_versions_fixed_both_keep_regression_cases_when_merged():
+    seen, releases = [Sighting(cycle=1, version=1, snapshot="a")], Releases({1: "a", 2: "b", 3: "c"})
+    problems = [Problem(id=number, summary=f"p{number}", severity="low", sightings=seen) for number in (1, 2)]
+    for problem, snapshot in zip(problems, "bc", strict=True):
+        problem.note(Check(snapshot=snapshot, mends=True, cases=[problem.summary]))
+    rules.merge(problems, *problems, releases)
+    assert rules.standing(problems[1], releases).regression == ["p1", "p2"]

@@ -226,12 +226,15 @@ def merge(problems: Sequence[Problem], source: Problem, target: Problem, release
     """The target keeps its number, its summary and whether it is ignored. A fix has to have mended both."""
     if source is target:
         raise InputError(f"Problem {source.id} cannot be merged with itself. Name another.")
-    sides = [({c.snapshot: c for c in each.checks}, standing(each, releases).fixed_in) for each in (source, target)]
+    sides = [({c.snapshot: c for c in each.checks}, standing(each, releases)) for each in (source, target)]
     for snapshot, check in (sides[0][0] | sides[1][0]).items():
-        found = [checks.get(snapshot) for checks, _ in sides]
-        mends = [each.mends if each else bool(is_fixed) for each, (_, is_fixed) in zip(found, sides, strict=True)]
+        found = [
+            checks.get(snapshot) or Check(snapshot=snapshot, mends=bool(now.fixed_in), cases=list(now.regression))
+            for checks, now in sides
+        ]
+        mends = [each.mends for each in found]
         both = False if False in mends else None if None in mends else True
-        cases = [case for each in found if each and both for case in each.cases]
+        cases = [case for each in found if each.mends == both for case in each.cases]
         target.note(check.model_copy(update={"mends": both, "cases": _spread(cases)}))
     sightings = {each.cycle: each for each in (*source.sightings, *target.sightings)}
     target.sightings = [sightings[cycle] for cycle in sorted(sightings)][-MOST_KEPT:]
