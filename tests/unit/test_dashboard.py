@@ -1,6 +1,7 @@
 """What the dashboard decides by itself: how long it waits for Temporal, and how it words a bad value."""
 
 import asyncio
+import json
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
@@ -15,6 +16,9 @@ from strop.core.explain.record_filters import RunFilter, holds, listed
 from strop.core.feedback.cases import Case
 from strop.core.feedback.items import Run
 from strop.core.problems.views import Example, Share
+from strop.core.trial.gate import Pair
+from strop.core.trial.recap import differences
+from strop.core.trial.scoring import Scored
 from strop.errors import InputError
 from strop.server.dashboard import pages, plots, problems, tabs
 from tests.helpers.agents import router
@@ -117,17 +121,31 @@ ASKED = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": 
 CALL = {"role": "assistant", "content": None, "tool_calls": [{"type": "function", "function": {"name": "find"}}]}
 
 
+def difference(asked):
+    case = Case("c", asked)
+    runs = {case.score_key: Scored(output="Yes?", score=1)}
+    return differences([Pair("c", 0, 1)], {"c": case}, runs, runs)[0]
+
+
 @pytest.mark.parametrize("wrap", [list, lambda messages: {"messages": messages}])
 def test_a_conversation_is_listed_and_quoted_by_its_last_words(wrap):
-    asked = wrap([*ASKED, {"role": "user", "content": [{"type": "text", "text": "Where is it?"}]}])
+    asked = wrap([*ASKED * 30, {"role": "user", "content": [{"type": "text", "text": "Where is it?"}]}])
     short = {"role": "assistant", "content": "I don't know."}
     output = wrap([CALL, {"role": "tool", "content": "nothing " * 40}, short])
     row = listed({"input": asked, "output": output, "expected": short})
     assert (row["input"], row["output"], row["expected"]) == ("Where is it?", "I don't know.", short)
-    assert pages.asked(asked) == "Where is it?"
+    assert pages.asked(asked) == difference(asked).input == "Where is it?"
     run = Run(id="r", input=asked, output=output)
     report = study(parse_manifest(router()["strop.toml"].encode()), {}, 1, [run], datetime.now(UTC))
     assert [(each.input, each.what) for each in report.abstentions.examples] == [("Where is it?", "I don't know.")]
+
+
+@pytest.mark.parametrize("asked", [ASKED[0], {"messages": ASKED, "account": 7}])
+def test_programs_get_a_short_input_whole_and_pages_show_its_words(asked):
+    assert listed({"input": asked}) == {"input": asked, "clipped": []}
+    assert json.loads(difference(asked).input) == asked
+    parts = pages.templates.get_template("story_parts.html").module
+    assert ">Hello<" in parts.difference(difference(asked))
 
 
 def test_a_search_skips_the_markup_of_a_tool_call():

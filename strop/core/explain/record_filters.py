@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, model_validator
 
 from strop.core.feedback.cases import Source
-from strop.core.feedback.conversations import is_message, last_words
+from strop.core.feedback.conversations import is_message, is_transcript, last_words
 from strop.core.feedback.items import Label
 from strop.core.values import Json, as_text, clip
 
@@ -133,7 +133,8 @@ def listed(record: dict[str, Json]) -> dict[str, Json]:
     long = {name: clip(text, LONGEST_LISTED) for name, text in texts.items() if len(text) > LONGEST_LISTED}
     for name, role in (("input", "user"), ("output", "assistant"), ("expected", "assistant")):
         words = last_words(record.get(name), role)
-        if words is not record.get(name) and (name == "input" or name in long):  # programs read short answers whole
+        is_cut = name in long or (name == "input" and is_transcript(record.get(name)))  # programs read the rest whole
+        if is_cut and words is not record.get(name):
             long[name] = clip(words, LONGEST_LISTED)
     return record | long | {"clipped": list(long)}
 

@@ -10,7 +10,7 @@ from strop.core.feedback.cases import Case
 from strop.core.feedback.conversations import last_words
 from strop.core.trial.gate import STAKES, Pair, Strata, bets_on, log_mean
 from strop.core.trial.scoring import Scored
-from strop.core.values import Json, clip
+from strop.core.values import Json, as_text, clip
 
 MOST_POINTS = 300
 LONGEST_TEXT = 2_000
@@ -66,7 +66,7 @@ class ScoredAnswer(BaseModel):
 
 
 class Difference(BaseModel):
-    """One case and both answers to it. Long texts are clipped, and a conversation to its last request."""
+    """One case and both answers to it. Long texts are clipped, and a long conversation to its last request."""
 
     group: Group
     place: int  # in its group, from 1
@@ -94,7 +94,7 @@ def differences(
             group=group,
             place=place,
             case=pair.case,
-            input=_text(last_words((case := cases[pair.case]).input, "user")),
+            input=_asked((case := cases[pair.case]).input),
             expected=_text(case.expected),
             live=_answer(live[case.score_key], pair.live),
             proposal=_answer(proposal[case.score_key], pair.proposal),
@@ -109,6 +109,10 @@ def differences(
 
 def _answer(run: Scored, score: float | None) -> ScoredAnswer:
     return ScoredAnswer(output=_text(run.output), error=_text(run.error or run.scorer_error), score=score)
+
+
+def _asked(value: Json) -> str | None:
+    return _text(last_words(value, "user") if len(as_text(value)) > LONGEST_TEXT else value)
 
 
 def _text(value: Json) -> str | None:

@@ -18,6 +18,7 @@ from strop.core.agent.manifest_schema import NAME
 from strop.core.cost import dollars
 from strop.core.diagnose.introspection import amount
 from strop.core.feedback.conversations import last_words
+from strop.core.feedback.otlp_messages import structured
 from strop.core.lifecycle import Status
 from strop.core.messages import Ref
 from strop.core.values import Json, as_text, clip, counted, storable
@@ -187,9 +188,15 @@ async def compile_templates() -> None:
         await asyncio.sleep(0.1)
 
 
+def last_request(value: Json) -> Json:
+    """What the user said last in a conversation, which may come as JSON text. Any other input stands for itself."""
+    words = last_words(parsed := structured(value), "user")
+    return value if words is parsed else words
+
+
 def asked(value: Json) -> str:
-    """An input on one line. Of a conversation, that is what the user said last."""
-    return " ".join(as_text(last_words(value, "user"))[:1_000].split()) or "(blank)"
+    """An input on one line."""
+    return " ".join(as_text(last_request(value))[:1_000].split()) or "(blank)"
 
 
 def ago(time: datetime) -> str:
@@ -213,6 +220,7 @@ templates.globals |= {"link": link, "temporal_link": temporal_link, "release": s
 templates.filters |= {
     "ago": ago,
     "asked": asked,
+    "last_request": last_request,
     "answered": partial(last_words, role="assistant"),
     "clip": clip,
     "amount": amount,
