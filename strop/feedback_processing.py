@@ -34,7 +34,7 @@ from strop.store.query_helpers import BATCH_BYTES, UNREAD, rows_with, within
 BATCH = 1_000
 MOST_REAPPLIED = 10_000
 _JSON = ("body", "old_bodies", "run_body", "grade")
-_INHERITED = ("input", "output", "key", "conversation")
+_INHERITED = ("input", "output", "key", "conversation", "picked_as")
 
 # A correction takes the run, input and output of what it replaces, unless it has its own.
 # That may be a correction too, so `old` follows the chain back, for ten steps at most in case it is a ring.

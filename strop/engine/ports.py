@@ -260,7 +260,7 @@ class Unrated(Protocol):
         """How many were read in the last 24 hours, and how many of those are of the random part."""
 
     async def draw(self, most: int) -> list[str]:
-        """Those with the lowest tickets join the random part. Return the ones that have yet to be read."""
+        """Those with the lowest tickets join the random part, even with a selected rating. Return the unread ones."""
 
     async def marked(self, most: int) -> list[str]:
         """Those that a rule marked and that have not been read, newest first."""

@@ -12,7 +12,7 @@ from strop.core.messages import Ref
 from strop.core.trial.sampling import WINDOW
 from strop.store import intake
 from strop.store.database import OWN, Db, key
-from strop.store.suspicions import is_rated
+from strop.store.suspicions import is_rated, ratings_of
 
 DELIVERY = "scan"
 ACCOUNT = "scan of "  # and the day
@@ -25,7 +25,8 @@ _POOL = f"""(
         ) latest
     ) recent where created_at > newest - $4::interval order by {{}} offset 0
 ) pool"""
-_UNRATED = f"not {is_rated('pool.id')} limit $3"
+# A run that was rated for looking bad stays in the lottery, or the random part would look better than traffic does.
+_IN_LOTTERY = f"not exists (select from {ratings_of('pool.id')} rating where counted_at is not null or not selected)"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class StoredUnrated:
     async def draw(self, most: int) -> list[str]:
         """The tickets are not those of the gate's sample, so that the two are independent."""
         pool = _POOL.format("md5('scan' || id)")
-        query = f"select id, (known).read_at from {pool} where (known).drawn is not true and {_UNRATED}"
+        query = f"select id, (known).read_at from {pool} where (known).drawn is not true and {_IN_LOTTERY} limit $3"
         rows = await self.db.fetch(query, *key(self.ref), most, scanning.POOL)
         read = [name for name, at in rows if at]
         await self.db.execute(f"update suspicions set drawn = true where {OWN} and run = any($3)", *key(self.ref), read)
@@ -51,7 +52,7 @@ class StoredUnrated:
 
     async def marked(self, most: int) -> list[str]:
         unread = "(known).suspected and (known).read_at is null"
-        query = f"select id from {_POOL.format('seq desc')} where {unread} and {_UNRATED}"
+        query = f"select id from {_POOL.format('seq desc')} where {unread} and not {is_rated('pool.id')} limit $3"
         return [name for (name,) in await self.db.fetch(query, *key(self.ref), most, scanning.POOL)]
 
     async def run(self, name: str) -> Run | None:

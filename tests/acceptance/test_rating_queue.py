@@ -6,7 +6,7 @@ import pytest
 
 from strop.client.api import Api
 from strop.core.messages import Ref
-from strop.store import database, ratings, traffic, trigger_state
+from strop.store import agents, database, ratings, scans, traffic, trigger_state
 from tests.helpers.agents import ROUTER, jsonl, suite, topics
 from tests.helpers.dashboard_client import Visitor
 
@@ -103,6 +103,7 @@ async def test_a_selected_rating_is_no_complaint_about_a_rollout_and_no_share_of
     agent.send_runs([run | {"version": 2, "revision": revision} for run in runs(3)])
     picks = ("suspected", "for_proposal", "in_turn")
     agent.send([{"id": why, "run": f"billing{n}", "score": 0, "picked_as": why} for n, why in enumerate(picks)])
+    agent.send([{"id": "second thought", "replaces": "suspected", "run": "billing0", "score": 0.25}])
     agent.rest()
     assert [bet for (bet,) in stack.sql("select feedback from bets where agent = $1", agent.name)] == ["in_turn"]
     async with await database.connect(stack.database_url) as pool:
@@ -110,7 +111,7 @@ async def test_a_selected_rating_is_no_complaint_about_a_rollout_and_no_share_of
     assert {run.id: run.outcome for run in served} == {"billing0": "other", "billing1": "other", "billing2": "failed"}
 
 
-async def test_a_selected_rating_is_in_no_floor_and_not_in_the_judges_record(stack, register):
+async def test_a_selected_rating_is_in_no_floor_or_judges_record_and_leaves_its_run_in_the_lottery(stack, register):
     agent = register(cases=None, trigger={"floors": {"score": 0.5}})
     agent.send_runs(runs(3))
     scores = {"suspected": 0, "for_proposal": 0.1, "in_turn": 0.2}
@@ -120,6 +121,9 @@ async def test_a_selected_rating_is_in_no_floor_and_not_in_the_judges_record(sta
     async with await database.connect(stack.database_url) as pool:
         assert list((await trigger_state.scores(pool, ref, 1, 0, 10)).values()) == [0.2]
         assert [rating.case.input for rating in await ratings.sample(pool, ref, 10)] == [runs(3)[2]["input"]]
+        unrated = scans.StoredUnrated(pool, ref, await agents.manifest_of(pool, ref, 1))
+        suspect(stack, agent, "billing0", ["tool_failed"])
+        assert (sorted(await unrated.draw(10)), await unrated.marked(10)) == (["billing0", "billing1"], [])
 
 
 def test_a_waiting_proposal_gets_the_ratings_that_it_needs(api, register, visitor):

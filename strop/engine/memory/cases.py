@@ -43,6 +43,7 @@ class MemorySuspicions:
         self._came: dict[str, datetime] = {}
         self._read: dict[str, datetime] = {}
         self._found: dict[str, datetime] = {}
+        self._out_of_lottery: set[str] = set()
         self._turns: defaultdict[str, list[Run]] = defaultdict(list)
 
     def _change(self, name: str, at: datetime, **changes: Json) -> None:
@@ -59,8 +60,10 @@ class MemorySuspicions:
             known = self.of[marked.id].signs if marked.id in self.of else ()
             self._change(marked.id, at, signs=tuple(dict.fromkeys([*known, *signs])))
 
-    def rate(self, name: str) -> None:
+    def rate(self, name: str, *, selected: bool) -> None:
         self._change(name, self.now, rated=True)
+        if not selected:
+            self._out_of_lottery.add(name)
 
     def standing(self, version: int) -> list[Suspicion]:
         """In the order found."""
@@ -78,7 +81,7 @@ class MemorySuspicions:
     def _pool(self) -> list[Suspicion]:
         newest = max(self._came.values(), default=self.now)
         recent = [self.of[name] for name, at in self._came.items() if at > newest - scanning.POOL]
-        return [each for each in recent if not each.rated and _is_answered(self._runs[each.run])]
+        return [each for each in recent if each.run not in self._out_of_lottery and _is_answered(self._runs[each.run])]
 
     async def used(self) -> tuple[int, int]:
         today = [name for name, at in self._read.items() if at > self.now - scanning.DAY]
@@ -91,7 +94,8 @@ class MemorySuspicions:
         return [name for name in names if name not in self._read]
 
     async def marked(self, most: int) -> list[str]:
-        return [each.run for each in reversed(self._pool()) if each.signs and each.run not in self._read][:most]
+        marked = [each.run for each in reversed(self._pool()) if each.signs and not each.rated]
+        return [name for name in marked if name not in self._read][:most]
 
     async def run(self, name: str) -> Run | None:
         run = self._runs[name]
@@ -155,7 +159,7 @@ class MemoryCases:
         version, failure = (run and run.version) or live, is_failure(manifest, item, calls if run else None)
         self._failures += [version] * failure
         if run and (failure or item.score is not None or item.corrects):
-            self.suspicions.rate(run.id)
+            self.suspicions.rate(run.id, selected=item.is_selected)
         served = self._served.get(name := item.run or f"feedback {len(self._served)}") or Served(name, at, "other")
         failed = failure and not item.is_selected
         outcome: weighting.Outcome = "crashed" if run and run.error else "failed" if failed else served.outcome

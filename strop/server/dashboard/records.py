@@ -215,13 +215,8 @@ async def withdraw_rating(about: Subject, run: str) -> str:
 
 
 async def _withdraw(about: Subject, items: list[Feedback]) -> None:
-    await intake.send_feedback(
-        about,
-        [
-            {"id": f"withdrawn-{item.id}", "replaces": item.id, "author": about.name, "picked_as": item.picked_as}
-            for item in items
-        ],
-    )
+    withdrawals = [{"id": f"withdrawn-{item.id}", "replaces": item.id, "author": about.name} for item in items]
+    await intake.send_feedback(about, withdrawals)
 
 
 async def _store_rating(
