@@ -16,9 +16,8 @@ from strop.store.database import OWN, Db, key
 from strop.store.query_helpers import LOAD_BYTES, rows_with, within
 
 WINDOW = 2_000  # so that a page is quick even if nearly all have been rated
-_NO_END = 2**63 - 1
 EARLIER_TURNS = 4  # among which a turn that came late finds its place
-FEW_RUNS = 20  # no more are too quickly read to need a thread
+FEW_MESSAGES = 40  # the rules read no more than these too quickly to need a thread
 
 
 def ratings_of(run: str) -> str:
@@ -63,7 +62,8 @@ async def mark(db: Db, ref: Ref, runs: Sequence[Run], abstentions: Sequence[str]
                 found[run.id] = [*found.get(run.id, ()), *signs]
         return {name: signs for name, signs in found.items() if signs}
 
-    if marks := by_rules() if len(runs) <= FEW_RUNS else await asyncio.to_thread(by_rules):
+    is_quick = len(runs) <= FEW_MESSAGES and sum(len(trouble.messages_of(run)) for run in runs) <= FEW_MESSAGES
+    if marks := by_rules() if is_quick else await asyncio.to_thread(by_rules):
         await db.execute(
             """
             insert into suspicions as s (workspace, agent, run, seq, version, at, signs, found_at)
@@ -131,20 +131,10 @@ async def of_runs(db: Db, ref: Ref, runs: Iterable[str]) -> dict[str, Suspicion]
     return {row["run"]: _suspicion(row) for row in rows}
 
 
-async def newest(db: Db, ref: Ref, limit: int, before: int | None = None) -> dict[int, Suspicion]:
-    """Of the newest `WINDOW` suspected runs, those that nobody has rated, by their `seq`, newest first."""
-    rows = await db.fetch(
-        f"""
-        select * from (
-            select seq, {_FIELDS} from suspicions s where {OWN} and suspected and seq < $3
-            order by seq desc limit {WINDOW}
-        ) found where not rated limit $4
-        """,
-        *key(ref),
-        before or _NO_END,
-        limit,
-    )
-    return {row["seq"]: _suspicion(row) for row in rows}
+async def count_unrated(db: Db, ref: Ref, most: int) -> int:
+    """Of the newest `WINDOW` suspected runs, those that nobody has rated, counted no further than `most`."""
+    newest = f"select run from suspicions where {OWN} and suspected order by seq desc limit {WINDOW}"
+    return len(await db.fetch(f"select from ({newest}) s where not {is_rated('s.run')} limit $3", *key(ref), most))
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Scanning on in-memory ports."""
 
+import asyncio
 import json
 import re
 import runpy
@@ -13,8 +14,10 @@ from strop.core.agent.snapshot import File
 from strop.core.diagnose import scanning
 from strop.core.diagnose.scanning import DAY, Fired, Found, Rounds
 from strop.core.feedback.items import Feedback, Run
+from strop.core.messages import Ref
 from strop.engine.memory import MemoryAgent
 from strop.errors import BadRequestError, InputError, OutageError, UnusableReplyError
+from strop.store.suspicions import mark
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 PLAIN = 'name = "a"\npurpose = "Help."\nentry = "a.py:f"\nmay_change = {"p.md" = "prompt"}\n'
@@ -62,6 +65,25 @@ async def test_the_lottery_ignores_how_runs_went_and_the_marked_get_the_rest_of_
     troubled.agent.clock = lambda: NOW + DAY
     await troubled.agent.scan()
     assert 10 < len(set(troubled.read)) == len(troubled.read) <= 20
+
+
+async def test_rating_the_suspected_runs_does_not_lower_the_rate():
+    left, rated = (Scanned(["good", "I don't know"] * 50) for _ in range(2))
+    for number in range(1, 100, 2):
+        rated.agent.cases.add_feedback(rated.manifest, Feedback(run=number, score=0, picked_as="suspected"), 1, NOW)
+    for each in (left, rated):
+        await each.agent.scan()
+    assert rated.read == left.read[:8]  # and none is read for its mark
+    assert rated.agent.cases.suspicions.found(1, None).drawn == left.agent.cases.suspicions.found(1, None).drawn
+
+
+@pytest.mark.parametrize("wrap", [list, lambda messages: {"messages": messages}])
+async def test_the_rules_read_one_long_conversation_without_holding_up_the_server(wrap):
+    turns = [{"role": ("user", "assistant")[number % 2], "content": f"Order {number}"} for number in range(201)]
+    other_request = asyncio.get_running_loop().create_future()
+    asyncio.get_running_loop().call_soon(other_request.set_result, None)
+    await mark(None, Ref(workspace="w", agent="a"), [Run(id="long", input=wrap(turns), output="Sent.")], ())
+    assert other_request.done()
 
 
 async def test_an_outage_loses_nothing_and_a_bad_reply_is_not_asked_for_again():

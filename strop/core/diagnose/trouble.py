@@ -54,7 +54,7 @@ _FILLER = re.compile(
 
 def signs(run: Run, abstentions: Sequence[str] = ()) -> list[str]:
     """What one run shows. With no `conversation` to find the next run by, its earlier turns are read too."""
-    messages = _messages(run)
+    messages = messages_of(run)
     asked = [place for place, message in enumerate(messages) if is_users(message)]
     read = messages[asked[-1] :] if run.conversation and asked else messages
     answer = _answer(messages)
@@ -76,7 +76,7 @@ def signs(run: Run, abstentions: Sequence[str] = ()) -> list[str]:
 
 def reaction(run: Run, following: Run) -> list[str]:
     """What the next turn of the conversation says of `run`."""
-    before, after = _messages(run), _messages(following)
+    before, after = messages_of(run), messages_of(following)
     asked, reply = (next(filter(is_users, reversed(messages)), None) for messages in (before, after))
     return _reaction(asked, _answer(before), reply) if reply else []
 
@@ -96,7 +96,7 @@ def _words(text: str) -> set[str]:
     return {word for word in re.findall(r"\w+", text.casefold()) if not _FILLER.fullmatch(word)}
 
 
-def _messages(run: Run) -> list[Json]:
+def messages_of(run: Run) -> list[Json]:
     """The run as one transcript. An output may be the whole of it, as LangGraph's is."""
 
     def listed(value: Json, role: str) -> list[Json]:

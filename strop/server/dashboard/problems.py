@@ -34,7 +34,7 @@ pages.templates.filters["problems_named"] = lambda line: re.findall(r"\bproblem 
 
 
 async def unrated_suspects(about: Subject) -> int:
-    return len(await suspicions.newest(about.pool, about.ref, MOST_SUSPECTS + 1))
+    return await suspicions.count_unrated(about.pool, about.ref, MOST_SUSPECTS + 1)
 
 
 @router.get("/{agent}/problems")
