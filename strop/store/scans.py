@@ -10,7 +10,7 @@ from strop.core.feedback.conversations import before_answer
 from strop.core.feedback.items import PASS_MARK, Run
 from strop.core.messages import Ref
 from strop.core.trial.sampling import WINDOW
-from strop.store import intake
+from strop.store import intake, suspicions
 from strop.store.database import OWN, Db, key
 from strop.store.suspicions import is_rated, ratings_of
 
@@ -148,11 +148,12 @@ async def note_fired(db: Db, ref: Ref, version: int, times: int) -> None:
 
 
 async def found(db: Db, ref: Ref, version: int, since: datetime | None, most: int) -> Found:
-    """Fresh ones are counted no further than `most`, or a thousand."""
+    """Fresh ones are counted no further than `most`, or a thousand, and only among the newest."""
     fresh = f"""
         select from (
             select run from suspicions where {OWN} and version = $3
-              and found_at > coalesce($4::timestamptz, '-infinity') order by found_at desc offset 0
+              and found_at > coalesce($4::timestamptz, '-infinity') order by found_at desc
+            limit {most + suspicions.WINDOW:d}
         ) s where not {is_rated("s.run")} limit $5
     """
     drawn = f"""

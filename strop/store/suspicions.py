@@ -15,7 +15,7 @@ from strop.core.values import Json
 from strop.store.database import OWN, Db, key
 from strop.store.query_helpers import LOAD_BYTES, rows_with, within
 
-WINDOW = 2_000  # so that a page is quick even if nearly all have been rated
+WINDOW = 2_000  # so that a page or a survey is quick even if nearly all have been rated
 EARLIER_TURNS = 4  # among which a turn that came late finds its place
 FEW_MESSAGES = 40  # the rules read no more than these too quickly to need a thread
 
@@ -110,7 +110,7 @@ async def standing(db: Db, ref: Ref, version: int) -> list[tuple[Suspicion, str 
     latest = f"""
         select found.*, (select body from runs where (workspace, agent, id) = ($1, $2, found.run)) as body from (
             select case_id, {_FIELDS} from suspicions s where {OWN} and version = $3 and found_at is not null
-            order by found_at desc offset 0
+            order by found_at desc limit {WINDOW}
         ) found where not rated limit {scanning.MOST_STUDIED}
     """
     rows = await db.fetch(f"select * from {within(latest, LOAD_BYTES)} latest", *key(ref), version)

@@ -18,7 +18,9 @@ from strop.store import (
     introspection,
     line_history,
     pending_feedback,
+    scans,
     snapshots,
+    suspicions,
     trigger_state,
 )
 from tests.helpers.agents import complaints, packed, router
@@ -123,6 +125,20 @@ async def test_new_feedback_is_dealt_with_without_reading_the_past(pool, others,
     assert await pool.fetchval("select count(*) from feedback where not digested") == 0
     assert await pool.fetchval("select feedback from bets") == "complaint"
     assert {name: count for name, count in read.items() if count > PAST / 4} == {}
+
+
+async def test_suspected_runs_that_have_all_been_rated_are_not_all_read_again(pool, monkeypatch):
+    monkeypatch.setattr(suspicions, "WINDOW", 20)
+    monkeypatch.setattr(scans.scanning, "RISE_RUNS", 20)
+    ref, _ = await new_agent(pool, "rated")
+    await intake.add_runs(pool, ref, [Run(id=n, input=n, output="I don't know") for n in range(500)], 1)
+    await intake.add_feedback(pool, ref, [Feedback(id=n, run=n, score=0) for n in range(500)], 1)
+    await intake.add_runs(pool, ref, [Run(id="unrated", input="?", output="I don't know")], 1)
+    async with database.transaction(pool) as db:
+        before = await rows_read(db)
+        assert (await scans.found(db, ref, 1, None, 5)).fresh == 1
+        assert len(await suspicions.standing(db, ref, 1)) == 1
+        assert await rows_read(db) - before < 100
 
 
 async def test_the_records_give_a_resting_agents_status_as_its_workflow_does(register, stack):
