@@ -162,5 +162,5 @@ async def over_time(
 
 @router.get("/{agent}/spending")
 async def spending(about: About) -> dict[str, summaries.Spent]:
-    """Tokens and US dollars spent on cycles and trials: `today`, in the last 30 days (`month`), and in `all`."""
+    """Tokens and US dollars spent on cycles, trials and scans: `today`, in 30 days (`month`), and in `all`."""
     return await summaries.spent(about.pool, about.ref)
