@@ -8,7 +8,7 @@ import typer
 from strop.cli.common import AgentName, JsonFlag, connect, emit, table
 from strop.core.feedback.conversations import is_transcript, said
 from strop.core.problems.views import RECENT_DAYS, Attempt, Detail, Example, Listed, Share
-from strop.core.values import Json, as_text, clip, counted
+from strop.core.values import as_text, clip, counted
 from strop.errors import InputError
 
 LONGEST_SUMMARY = 90
@@ -84,18 +84,6 @@ def _list(agent: str, found: list[Listed]) -> str:
 
 def _known(share: Share | None) -> str:
     return share.range if share and share.at_most else ""
-
-
-def headline(agent: str, found: list[Json]) -> list[str]:
-    """For `strop status`: each problem that has come back, and how many more are open."""
-    lines = [
-        f"Problem {each['id']} has come back in v{each['returned_in']}: see `strop problems {agent} {each['id']}`."
-        for each in found
-        if each["status"] == "returned"
-    ]
-    if count := sum(each["status"] == "open" for each in found):
-        lines.append(f"It has {counted(count, 'open problem')}: see `strop problems {agent}`.")
-    return lines
 
 
 def _shares(rows: list[tuple[object, Share | None, Share | None]]) -> str:

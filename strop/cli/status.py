@@ -8,7 +8,6 @@ from typing import Annotated
 import typer
 
 from strop.cli.common import AgentName, JsonFlag, Version, connect, emit, table, version_number
-from strop.cli.problems import headline
 from strop.core.values import Json, clip, counted
 from strop.errors import StropError
 
@@ -27,7 +26,7 @@ def status(
         if agent is not None:
             one, news = api.status(agent), list[str]()
             with suppress(StropError):  # a proposer's token may not read them, and a server of 0.1.0 has none
-                news = [] if as_json else headline(agent, api.problems(agent))
+                news = [] if as_json else _problem_lines(agent, api.problems(agent))
             return emit(as_json, one, status_text(one, news))
         every = api.statuses()
     rows = [(s["agent"], s["phase"], f"v{s['live_version']}", _waits_for(s)) for s in every]
@@ -38,6 +37,18 @@ def status(
 def _set_aside(status: Json) -> str:
     count = status["set_aside"]["count"]
     return f"{counted(count, 'feedback item')} cannot be read" if count else ""
+
+
+def _problem_lines(agent: str, found: list[Json]) -> list[str]:
+    """Each problem that has come back, and how many more are open."""
+    lines = [
+        f"Problem {each['id']} has come back in v{each['returned_in']}: see `strop problems {agent} {each['id']}`."
+        for each in found
+        if each["status"] == "returned"
+    ]
+    if count := sum(each["status"] == "open" for each in found):
+        lines.append(f"It has {counted(count, 'open problem')}: see `strop problems {agent}`.")
+    return lines
 
 
 def _waits_for(status: Json) -> str:

@@ -66,8 +66,9 @@ def test_a_long_run_keeps_its_start_and_its_end():
     assert sum(step.get("steps_left_out", 1) for step in recorded) == 1_000
 
 
-def test_the_light_helpers_import_nothing_heavy():
-    code = "import sys, strop; strop.fill, strop.model, strop.step; print(*sys.modules)"
+@pytest.mark.parametrize("use", ["strop.fill, strop.model, strop.step", "import strop.cli.main, strop.cli.status"])
+def test_the_light_helpers_and_strop_status_import_nothing_heavy(use):
+    code = f"import sys, strop; {use}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pydantic", "anthropic", "httpx2", "asyncio", "temporalio"}.intersection(loaded)
 
