@@ -82,7 +82,7 @@ class Pace:
 class StageEnd(BaseModel):
     share: int
     watch: bool
-    ends_at: datetime | None  # None if there is no traffic to go by
+    ends_at: datetime | None  # None if there is too little traffic to go by
 
 
 class Forecast(BaseModel):
@@ -92,7 +92,7 @@ class Forecast(BaseModel):
 
     def text(self, now: datetime) -> str:
         if not self.stages[-1].ends_at:
-            return "With no recent traffic, the rollout has no expected end."
+            return "With too little recent traffic, the rollout has no expected end."
         ends = [
             f"{'the watch' if stage.watch else f'the {stage.share}% stage'}{' should end' * (not place)} "
             + (f"at {end:%H:%M} UTC" if end.date() == now.date() else f"on {end:%Y-%m-%d}")
@@ -107,7 +107,9 @@ def forecast(pace: Pace, began: datetime, recent: Traffic, now: datetime) -> For
     """`began` is when this stage did. Until it has runs enough of its own, the agent's `recent` ones give the rate."""
     own = Traffic(pace.units, pace.first_at)
     traffic = own if pace.units >= ENOUGH_FOR_A_RATE or pace.units > recent.runs else recent
-    rate = traffic.runs / max((now - traffic.since).total_seconds(), 1) if traffic.since else 0
+    span = now - (traffic.since or now)
+    tells_a_rate = traffic.runs >= ENOUGH_FOR_A_RATE or span >= DAY  # one run a second ago is not 86,400 a day
+    rate = traffic.runs / max(span.total_seconds(), 1) if tells_a_rate else 0
     stages = [StageEnd(share=size.share, watch=size is pace.sizes[-1], ends_at=None) for size in pace.sizes]
     if not rate:
         return Forecast(stages=stages, runs_per_day=0)

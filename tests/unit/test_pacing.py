@@ -67,6 +67,12 @@ def test_sized_stages_end_in_time_unless_there_is_next_to_no_traffic():
     assert "no expected end" in at_the_start(WITHIN, 0).text(START)
 
 
+def test_a_few_runs_that_have_only_just_come_give_no_rate():
+    pace = read(PLAIN, 10, 0, 0, 0).pace
+    found = [pacing.forecast(pace, START, Traffic(runs, START - DAY / 24), START).runs_per_day for runs in (1, 20)]
+    assert found == [0, pytest.approx(480)]
+
+
 def test_the_expected_end_moves_on_while_no_run_comes():
     pace = read(PLAIN, 90, 100, 90, 1).pace
     soon, late = (pacing.forecast(pace, START, Traffic(0, None), START + days * DAY) for days in (1, 100))
