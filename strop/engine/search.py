@@ -304,6 +304,11 @@ class _Driver:
             return move, place
 
         (move, place), patched = await asyncio.to_thread(catch_up, None, None, 0), False
+        if place < len(results) and (best := self._last_kept()) and best != opening.candidate:
+            # An earlier release made other moves. Go on from what they gained, which has been paid for.
+            opening = opening.model_copy(update={"candidate": best, "runs": await _runs_left(self._builder)})
+            await self._kept.put(opening)
+            return await _Driver(self._builder, self._kept, self._progress, self._causes).step(opening, go_on)
         is_quick = len(opening.study) <= FEW_CASES
         while not isinstance(move, Outcome):
             if patched and isinstance(move, Propose):
@@ -318,6 +323,10 @@ class _Driver:
             done = result, move, place + 1
             move, place = catch_up(*done) if is_quick else await asyncio.to_thread(catch_up, *done)
         return move
+
+    def _last_kept(self) -> str | None:
+        made = self._builder.choice.candidates
+        return next((each.snapshot for each in reversed(made) if each.screening and not each.dropped), None)
 
     async def _perform(self, move: Move) -> Json:
         builder = self._builder

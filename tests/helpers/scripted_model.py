@@ -9,8 +9,8 @@ STEPS = ("analysis", "judge", "mechanic", "grade", "compare", "result", "scan")
 
 
 def step_of(request):
-    """Which of Strop's prompts this is. None for a call of the agent's own."""
-    return next((step for step in STEPS if instructions(step)[:60] in request.text), None)
+    """Which of Strop's prompts this is, by its first clause, which 0.1.0's share. None for the agent's own call."""
+    return next((step for step in STEPS if re.split("[.,]", instructions(step))[0] in request.text), None)
 
 
 def section(request, name):

@@ -7,6 +7,7 @@ import pytest
 from strop.core import messages as m
 from strop.core.agent.snapshot import File
 from strop.core.feedback.items import Feedback
+from strop.engine import search
 from strop.engine.memory import MemoryAgent
 from tests.helpers.agents import ROUTER, TOPICS, complaints, jsonl, packed, router, suite, tickets, topics
 from tests.helpers.in_memory import local_modelled, local_router
@@ -97,6 +98,21 @@ async def test_patches_for_several_causes_are_screened_and_stacked(strategy):
     assert set(cycle.files["prompt.md"].split()) >= {*NEW, "billing"}
     assert cycle.candidates[0].dropped == cycle.candidates[0].screening is not None
     assert any(candidate.parents for candidate in cycle.candidates)
+
+
+async def test_a_search_that_an_earlier_release_began_goes_on_from_its_kept_patch(monkeypatch):
+    asked, step = [], search.search
+
+    async def upgraded_after_one_patch(ports, order, **terms):
+        with monkeypatch.context() as old:
+            old.setattr(search, "name_of", lambda _, place: f"old move {place}")
+            assert (await step(ports, order)).more
+        return await step(ports, order, **terms)
+
+    monkeypatch.setattr(search, "search", upgraded_after_one_patch)
+    agent = local_modelled(by_topic(lambda request: asked.append(request) or add_topic(request)), feedback=keyed())
+    assert set((await agent.improve()).files["prompt.md"].split()) >= set(NEW)
+    assert len(asked) == len(NEW)
 
 
 SCORER = """\
