@@ -14,6 +14,8 @@ from strop.errors import RepairError
 from tests.helpers.agents import complaints, packed, router
 from tests.helpers.modelled import PROMPT
 
+SEEDED = {"name": "router"}  # The name seeds the search, and now and then a seed screens out a good patch.
+
 
 class ScriptedModel:
     """The engine's model port, answered by a `respond` function such as `ModelServer` takes."""
@@ -79,13 +81,13 @@ class LocalAgent(MemoryAgent):
 
 
 def local_router(files=None, **manifest):
-    return LocalAgent(router(files, **manifest))
+    return LocalAgent(router(files, **SEEDED | manifest))
 
 
 def local_modelled(respond=None, setup=PROMPT, *, model=None, feedback=None, **manifest):
     """As `modelled` makes on a server."""
     kinds = {"topics.txt": None, **setup["kinds"]}
-    folder = router(setup["files"], models={"default": "small"}, may_change=kinds, propose=None, **manifest)
+    folder = router(setup["files"], models={"default": "small"}, may_change=kinds, propose=None, **SEEDED | manifest)
     del folder["topics.txt"], folder["learn.py"]
     agent = LocalAgent(folder, model or ScriptedModel(respond))
     agent.send(complaints("refunds") if feedback is None else feedback)
