@@ -1,5 +1,6 @@
 """One running Strop for the whole session. Tests share it, and keep apart by giving each agent a name of its own."""
 
+import gc
 import signal
 import uuid
 
@@ -13,6 +14,12 @@ from tests.helpers.stack import Stack
 
 # A shell starts a background job with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000)  # Collecting the tests makes many objects and little garbage.
+
+
+def pytest_collection_finish():
+    """What is loaded by now lives for good, so it need not be searched for garbage."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
